@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{
     TlsConnector,
-    rustls::{ClientConfig, RootCertStore, crypto::ring, pki_types::ServerName},
+    rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs, pki_types::ServerName},
 };
 use tower_service::Service;
 
@@ -113,9 +113,8 @@ fn tls_config(roots: Roots) -> Arc<ClientConfig> {
     };
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(found.certs);
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with no extra tools")]
-    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().expect("ring has the default versions");
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().expect("aws-lc has the default versions");
     let config = Arc::new(builder.with_root_certificates(store).with_no_client_auth());
     shared.retain(|_, config| config.strong_count() > 0);
     shared.insert(roots, Arc::downgrade(&config));

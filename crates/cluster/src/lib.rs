@@ -1,0 +1,1 @@
+//! Ostler's shared pools and bill, on PostgreSQL.

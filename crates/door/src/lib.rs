@@ -1,0 +1,1 @@
+//! Ostler's identities, and A2A over mutual TLS.

@@ -1,0 +1,1 @@
+//! Ostler's harnesses: templates, their checks, tools over MCP, and deployment.

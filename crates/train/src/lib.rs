@@ -1,0 +1,1 @@
+//! Ostler's trainer: rollouts, judges, learners and their history.
