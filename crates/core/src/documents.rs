@@ -337,4 +337,6 @@ pub struct Call {
     pub estimated: bool,
     /// The output cap that Ostler sent, where the budget made it lower the client's.
     pub lowered_cap: Option<u64>,
+    /// The peer that it was made for.
+    pub caller: Option<Name>,
 }

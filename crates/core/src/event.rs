@@ -9,6 +9,7 @@ use crate::{
     documents::{EstimateLabel, Version},
     lifecycle::State,
     manifest::MeteringSource,
+    policy::{self, Decision},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,7 @@ pub enum Event {
     Transition(Transition),
     BudgetBreach(BudgetBreach),
     UsageUpdate { schema_version: Version<1>, event: UsageUpdate },
+    Audit(Audit),
 }
 
 /// A record with its place in the ledger. Cursors only grow, and are never used twice.
@@ -172,6 +174,25 @@ pub struct UsageUpdate {
     /// The sequence had been used before, with other counts.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sequence_reused: bool,
+    /// The peer that it was spent for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Name>,
+}
+
+/// A policy decision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub schema_version: Version<1>,
+    pub instance: Name,
+    /// A peer's alias, `owner`, or the fingerprint of a key that is not paired.
+    pub caller: String,
+    /// A connection that is turned away has none.
+    pub action: Option<policy::Action>,
+    pub resource: Option<String>,
+    #[serde(flatten)]
+    pub decision: Decision,
+    #[serde(with = "whole_seconds")]
+    pub at: Timestamp,
 }
 
 /// Times in documents are UTC with no fraction.

@@ -11,6 +11,7 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod money;
 mod name;
+pub mod policy;
 pub mod status;
 pub mod text;
 pub mod turn;

@@ -6,6 +6,7 @@ use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    Name,
     budget::Breach,
     config::Config,
     documents::MemoryKind,
@@ -31,6 +32,16 @@ pub enum Origin {
     BuiltIn,
     /// A command under `ostler run`, which launches it.
     Foreground,
+}
+
+/// What a copy of an agent is run for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Visit {
+    /// A peer's turns.
+    Caller(Name),
+    /// One turn of training, in this workspace.
+    Rollout(PathBuf),
 }
 
 /// A run is known by the time it began, in microseconds.

@@ -4,11 +4,13 @@ use jiff::civil::Date;
 use ostler_core::{
     Name,
     documents::Outcome,
-    event::Event,
+    event::{Audit, Event},
     status::{Registration, RunId, Status},
     usage::{Tokens, Totals},
 };
 use serde::{Deserialize, Serialize};
+
+use crate::{GuestChange, Shelf};
 
 /// Never used for a second agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,11 +32,19 @@ pub enum Change {
     /// Recording the same call again changes nothing.
     Call(CallRecord),
     Event(AgentId, Box<Event>),
+    Audit(AgentId, Box<Audit>),
+    /// To the agent's guest with this key.
+    Guest(AgentId, Arc<str>, GuestChange),
+    /// Stores bytes under a name.
+    Record(Shelf, String, Vec<u8>),
+    /// Drops all of the agent's records.
+    Forget(AgentId),
     Setting(&'static str, serde_json::Value),
 }
 
 pub struct LineRecord {
     pub agent: AgentId,
+    pub caller: Option<Name>,
     pub run: RunId,
     pub spawn: i64,
     pub sequence: u64,
@@ -64,6 +74,9 @@ pub struct CallRecord {
     pub status: Option<u16>,
     pub estimated: bool,
     pub lowered_cap: Option<u64>,
+    /// The reservations file has it after the rest, and its first version lacks it.
+    #[serde(skip)]
+    pub caller: Option<Name>,
 }
 
 impl CallRecord {

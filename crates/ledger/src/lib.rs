@@ -1,7 +1,9 @@
 //! The SQLite store. One thread writes, in batches; changes are committed in the order that they were pushed.
 
 mod change;
+mod guests;
 mod read;
+mod records;
 mod write;
 mod writer;
 
@@ -11,9 +13,11 @@ use std::{
 };
 
 pub use change::{AgentId, CallRecord, Change, LineRecord, Period};
+pub use guests::{GuestChange, StoredGuest};
 use ostler_core::{Context, Error, Result};
 use parking_lot::{Mutex, MutexGuard};
 pub use read::{Reader, StoredAgent};
+pub use records::Shelf;
 use rusqlite::Connection;
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 use tokio::sync::watch;
@@ -21,7 +25,7 @@ use writer::Queue;
 pub use writer::{Progress, Ticket};
 
 /// Released migrations are never edited.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
+const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 
 pub struct Ledger {
     path: PathBuf,

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use jiff::Timestamp;
 use ostler_core::{
@@ -44,8 +44,12 @@ fn parsed<T: std::str::FromStr<Err: ToString>>(row: &Row<'_>, column: &str) -> r
     converted(row.get_ref(column)?.as_str()?.parse())
 }
 
-fn json<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
+pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
     converted(serde_json::from_str(row.get_ref(column)?.as_str()?))
+}
+
+fn caller(row: &Row<'_>) -> rusqlite::Result<Option<Name>> {
+    (!row.get_ref("caller")?.as_str()?.is_empty()).then(|| parsed(row, "caller")).transpose()
 }
 
 fn time(row: &Row<'_>) -> rusqlite::Result<Timestamp> {
@@ -81,6 +85,7 @@ fn usage_event(row: &Row<'_>, metering_source: MeteringSource) -> rusqlite::Resu
         occurred_at: time(row)?,
         model: row.get::<_, Option<String>>("model")?.filter(|model| !model.is_empty()),
         sequence_reused: row.get("reused")?,
+        caller: caller(row)?,
     };
     Ok(Numbered { cursor: count(row, "id")?, record: Event::UsageUpdate { schema_version: Version, event } })
 }
@@ -106,6 +111,7 @@ fn call(row: &Row<'_>) -> rusqlite::Result<Call> {
         status: row.get("status")?,
         estimated: row.get("estimated")?,
         lowered_cap: optional_count(row, "lowered_cap")?,
+        caller: caller(row)?,
     })
 }
 
@@ -114,7 +120,7 @@ impl Reader {
         Connection::open(path).map(Self).cannot("read the ledger")
     }
 
-    fn rows<T>(
+    pub(crate) fn rows<T>(
         &self,
         sql: &str,
         values: impl Params,
@@ -144,13 +150,18 @@ impl Reader {
     }
 
     pub fn totals_by_model(&self, agent: AgentId, period: Period) -> Result<Vec<(String, Totals)>> {
-        let sql = "SELECT * FROM totals WHERE agent = ? AND period = ? ORDER BY model";
-        self.rows(sql, params![agent.0, period.to_string()], |row| Ok((row.get("model")?, totals(row)?)))
+        let (sql, mut models) = ("SELECT * FROM totals WHERE agent = ? AND period = ?", BTreeMap::<_, Totals>::new());
+        let rows = self.rows(sql, params![agent.0, period.to_string()], |row| Ok((row.get("model")?, totals(row)?)))?;
+        rows.into_iter().for_each(|(model, totals)| models.entry(model).or_default().add(&totals));
+        Ok(models.into_iter().collect())
     }
 
-    pub fn totals(&self, agent: AgentId, period: Period) -> Result<Totals> {
-        let mut sum = Totals::default();
-        self.totals_by_model(agent, period)?.iter().for_each(|(_, totals)| sum.add(totals));
+    /// All of an agent's spend, or what it spent for one caller.
+    pub fn totals(&self, agent: AgentId, caller: Option<&Name>, period: Period) -> Result<Totals> {
+        let is = caller.map_or("IS NOT", |_| "=");
+        let sql = format!("SELECT * FROM totals WHERE agent = ? AND period = ? AND caller {is} ?");
+        let (values, mut sum) = (params![agent.0, period.to_string(), caller.map(|it| &**it)], Totals::default());
+        self.rows(&sql, values, totals)?.iter().for_each(|totals| sum.add(totals));
         Ok(sum)
     }
 
@@ -183,6 +194,7 @@ impl Reader {
             )
         };
         let mut events = self.rows(&from("events", ""), values, stored_event)?;
+        events.extend(self.rows(&from("audits", ""), values, stored_event)?);
         events.extend(self.rows(&from("lines", ""), values, |row| usage_event(row, MeteringSource::SelfReported))?);
         let calls = from("calls", ", t.id AS sequence, 0 AS reused") + " AND input + output > 0";
         events.extend(self.rows(&calls, values, |row| usage_event(row, MeteringSource::Observed))?);

@@ -1,10 +1,12 @@
-//! What one agent has spent and reserved, and which of its limits are used up.
+//! What has been spent and reserved against one set of limits, and which of them are used up.
+//!
+//! Accounts form chains, such as a caller's under its agent's. Spending must fit, and is charged to, the whole chain.
 
 use std::sync::Arc;
 
 use jiff::{Timestamp, civil::Date};
 use ostler_core::{
-    Result,
+    Name, Result,
     budget::{Amount, Breach, Budget, Limit, Scope, Spent},
     config::Config,
     money::Rates,
@@ -45,7 +47,10 @@ impl Terms {
 }
 
 pub struct Account {
+    /// The agent whose bill it goes on.
     pub id: AgentId,
+    pub(crate) holder: Holder,
+    above: Mutex<Option<Arc<Account>>>,
     books: Mutex<Books>,
     /// A reservation was released, or the terms changed.
     pub(crate) loosened: Notify,
@@ -53,6 +58,13 @@ pub struct Account {
     pub(crate) queue: tokio::sync::Mutex<()>,
     /// Requests whose answers have not been delivered.
     pub(crate) exchanges: watch::Sender<usize>,
+}
+
+pub(crate) enum Holder {
+    /// Only an agent's account spends no more once its run is over.
+    Agent,
+    /// A share of an agent's spending: a caller's, or with no name a rollout's.
+    Share(Option<Name>),
 }
 
 pub(crate) struct Books {
@@ -73,39 +85,69 @@ pub struct Standing {
     pub spent: Spent,
     pub breaches: Vec<Breach>,
     pub day: Day,
+    /// A breach further up the chain that forbids spending.
+    pub above: Option<Breach>,
 }
 
 impl Standing {
     /// A breach that forbids spending.
     pub fn barred_by(&self) -> Option<Breach> {
-        self.breaches.first().copied().filter(|_| self.terms.budget.is_hard())
+        self.breaches.first().copied().filter(|_| self.terms.budget.is_hard()).or(self.above)
     }
 }
 
 impl Account {
     pub fn load(id: AgentId, status: &Status, terms: Terms, ledger: &Reader) -> Result<Self> {
         let (day, run) = (Day::of(Timestamp::now()), status.run_is_open().then_some(status.run));
-        let spent = Spent {
-            run: run.map_or(Ok(Totals::default()), |run| ledger.totals(id, Period::Run(run)))?,
-            day: ledger.totals(id, Period::Day(day.date))?,
-            cumulative: ledger.totals(id, Period::All)?,
-        };
+        let account = Self::new(id, Holder::Agent, day, recorded(ledger, id, None, run, day)?);
         let stands = |breach: &&Breach| breach.limit.scope != Scope::Daily || status.breach_day == Some(day.date);
-        let books = Books {
-            terms: Arc::default(),
-            run,
-            day,
-            spent,
-            reserved: Amount::default(),
-            in_flight: 0,
-            breaches: status.breaches.iter().filter(stands).copied().collect(),
-            new_breaches: Vec::new(),
-            breached: Arc::default(),
-        };
-        let (loosened, queue, exchanges) = Default::default();
-        let account = Self { id, books: Mutex::new(books), loosened, queue, exchanges };
+        account.books.lock().run = run;
+        account.books.lock().breaches = status.breaches.iter().filter(stands).copied().collect();
         account.set_terms(terms);
         Ok(account)
+    }
+
+    /// An account under this one, with no limits yet. A caller's starts from what the ledger has, so make only one.
+    pub fn share(self: &Arc<Self>, caller: Option<Name>, ledger: &Reader) -> Result<Arc<Self>> {
+        let day = Day::of(Timestamp::now());
+        let spent = caller.as_ref().map(|caller| recorded(ledger, self.id, Some(caller), None, day)).transpose()?;
+        let share = Self::new(self.id, Holder::Share(caller), day, spent.unwrap_or_default());
+        share.set_above(Some(self.clone()));
+        Ok(Arc::new(share))
+    }
+
+    pub(crate) fn new(id: AgentId, holder: Holder, day: Day, spent: Spent) -> Self {
+        let (terms, run, reserved, in_flight, breaches, new_breaches, breached) = Default::default();
+        let books = Mutex::new(Books { terms, run, day, spent, reserved, in_flight, breaches, new_breaches, breached });
+        let (above, loosened, queue, exchanges) = Default::default();
+        Self { id, holder, above, books, loosened, queue, exchanges }
+    }
+
+    pub fn caller(&self) -> Option<&Name> {
+        match &self.holder {
+            Holder::Share(caller) => caller.as_ref(),
+            Holder::Agent => None,
+        }
+    }
+
+    /// A call in flight stays with the chain that admitted it.
+    pub fn set_above(&self, above: Option<Arc<Self>>) {
+        *self.above.lock() = above;
+        self.loosened.notify_waiters();
+    }
+
+    fn above(&self) -> Option<Arc<Self>> {
+        self.above.lock().clone()
+    }
+
+    /// This account, then those above it. Their books are locked in that order.
+    pub(crate) fn chain(self: &Arc<Self>) -> impl Iterator<Item = Arc<Self>> + use<> {
+        std::iter::successors(Some(self.clone()), |account| account.above())
+    }
+
+    /// Whether any limit in the chain ends the spending.
+    pub fn is_held(self: &Arc<Self>) -> bool {
+        self.chain().any(|account| account.terms().budget.is_hard())
     }
 
     pub(crate) fn books(&self) -> MutexGuard<'_, Books> {
@@ -121,9 +163,9 @@ impl Account {
     }
 
     pub fn standing(&self) -> Standing {
-        let books = self.books();
+        let (books, above) = (self.books(), self.above().and_then(|above| above.standing().barred_by()));
         let breaches = books.breaches.iter().map(|breach| breach.as_of(&books.spent)).collect();
-        Standing { terms: books.terms.clone(), spent: books.spent, breaches, day: books.day }
+        Standing { terms: books.terms.clone(), spent: books.spent, breaches, day: books.day, above }
     }
 
     pub fn terms(&self) -> Arc<Terms> {
@@ -153,12 +195,20 @@ impl Account {
 
     /// Adds spending that has happened. Returns the day that it belongs to.
     pub fn charge(&self, run: RunId, at: Timestamp, totals: &Totals) -> Date {
+        if let Some(above) = self.above() {
+            above.charge(run, at, totals);
+        }
         self.books().charge(run, at, totals)
     }
 
-    /// Treats a limit as used up, because spending against it can no longer be counted.
-    pub fn exhaust(&self, limit: Limit) {
-        self.books().exhaust(limit, None);
+    /// Treats hard dollar limits as used up, because something with no price has been spent.
+    pub fn lose_count_of_dollars(self: &Arc<Self>) {
+        for account in self.chain() {
+            let mut books = account.books();
+            if let Some(limit) = books.terms.budget.needs_price().filter(|_| books.terms.budget.is_hard()) {
+                books.exhaust(limit, None);
+            }
+        }
     }
 
     pub fn take_new_breaches(&self) -> Vec<Breach> {
@@ -174,6 +224,14 @@ impl Account {
     pub async fn quiet(&self) {
         let _ = self.exchanges.subscribe().wait_for(|&open| open == 0).await;
     }
+}
+
+fn recorded(ledger: &Reader, id: AgentId, caller: Option<&Name>, run: Option<RunId>, day: Day) -> Result<Spent> {
+    Ok(Spent {
+        run: run.map_or(Ok(Totals::default()), |run| ledger.totals(id, caller, Period::Run(run)))?,
+        day: ledger.totals(id, caller, Period::Day(day.date))?,
+        cumulative: ledger.totals(id, caller, Period::All)?,
+    })
 }
 
 impl Books {

@@ -9,7 +9,7 @@ use ostler_core::{
     usage::Totals,
 };
 
-use crate::account::{Account, Books};
+use crate::account::{Account, Books, Holder};
 
 pub struct Bid<F> {
     /// The most that the call can cost at a given output cap. It never falls as the cap rises.
@@ -32,20 +32,32 @@ pub enum Refusal {
 
 /// Leave to make one call. Dropping it releases the reservation.
 pub struct Grant {
-    account: Arc<Account>,
+    chain: Vec<Arc<Account>>,
     run: RunId,
     reserved: Amount,
     pub lowered_cap: Option<u64>,
     pub day: Date,
 }
 
+enum Verdict {
+    Go,
+    /// Only with this output cap.
+    Lowered(u64),
+    Wait,
+}
+
+enum Answer {
+    Granted(Grant),
+    /// This account has no room until a call in flight ends.
+    WaitFor(Arc<Account>),
+}
+
 impl Books {
-    /// What to reserve and the lowered cap, or `None` if the call must wait.
-    fn decide(&mut self, bid: &Bid<impl Fn(u64) -> Amount>) -> Result<Option<(Amount, Option<u64>)>, Refusal> {
+    fn decide(&mut self, bid: &Bid<impl Fn(u64) -> Amount>) -> Result<Verdict, Refusal> {
         let budget = &self.terms.budget;
         let whole = (bid.cost)(bid.output);
         if !budget.is_hard() {
-            return Ok(Some((whole, None)));
+            return Ok(Verdict::Go);
         }
         if let Some(breach) = self.breaches.first() {
             return Err(Refusal::Exhausted(breach.as_of(&self.spent)));
@@ -56,10 +68,10 @@ impl Books {
         let overrun = |amount| budget.overrun_by(&self.spent, amount);
         let alone = self.in_flight == 0;
         if overrun(if alone { whole } else { whole.plus(bid.unseen).plus(self.reserved) }).is_none() {
-            return Ok(Some((whole.plus(bid.unseen), None)));
+            return Ok(Verdict::Go);
         }
         if !alone {
-            return Ok(None);
+            return Ok(Verdict::Wait);
         }
         let (mut fits, mut highest) = bid.caps;
         let least = (bid.cost)(fits);
@@ -70,22 +82,34 @@ impl Books {
             let middle = fits + (highest - fits).div_ceil(2);
             if overrun((bid.cost)(middle)).is_none() { fits = middle } else { highest = middle - 1 }
         }
-        Ok(Some(((bid.cost)(fits).plus(bid.unseen), Some(fits))))
+        Ok(Verdict::Lowered(fits))
     }
 }
 
 impl Account {
-    fn try_admit(self: &Arc<Self>, run: RunId, bid: &Bid<impl Fn(u64) -> Amount>) -> Result<Option<Grant>, Refusal> {
-        let mut books = self.books();
-        if books.run != Some(run) {
-            return Err(Refusal::RunOver);
+    fn try_admit(self: &Arc<Self>, run: RunId, bid: &Bid<impl Fn(u64) -> Amount>) -> Result<Answer, Refusal> {
+        let chain: Vec<_> = self.chain().collect();
+        let (mut all, mut lowered_cap) = (Vec::with_capacity(chain.len()), None::<u64>);
+        for account in &chain {
+            let mut books = account.books();
+            if matches!(account.holder, Holder::Agent) && books.run != Some(run) {
+                return Err(Refusal::RunOver);
+            }
+            match books.decide(bid)? {
+                Verdict::Go => {}
+                Verdict::Lowered(cap) => lowered_cap = Some(lowered_cap.map_or(cap, |lowest| lowest.min(cap))),
+                Verdict::Wait => return Ok(Answer::WaitFor(account.clone())),
+            }
+            all.push(books);
         }
-        let Some((reserved, lowered_cap)) = books.decide(bid)? else { return Ok(None) };
+        let reserved = (bid.cost)(lowered_cap.unwrap_or(bid.output)).plus(bid.unseen);
         // Clamped, so that sums of reservations stay exact whatever cap a client asks for.
         let reserved = Amount { tokens: reserved.tokens.min(1 << 47), nanos: reserved.nanos.min(1 << 47) };
-        books.reserved = books.reserved.plus(reserved);
-        books.in_flight += 1;
-        Ok(Some(Grant { account: self.clone(), run, reserved, lowered_cap, day: books.day.date }))
+        let day = all[0].day.date;
+        for mut books in all {
+            (books.reserved, books.in_flight) = (books.reserved.plus(reserved), books.in_flight + 1);
+        }
+        Ok(Answer::Granted(Grant { chain, run, reserved, lowered_cap, day }))
     }
 
     pub(crate) async fn admit(
@@ -93,16 +117,20 @@ impl Account {
         run: RunId,
         bid: &Bid<impl Fn(u64) -> Amount>,
     ) -> Result<Grant, Refusal> {
-        if let Some(grant) = self.try_admit(run, bid)? {
-            return Ok(grant);
-        }
-        let _first_in_line = self.queue.lock().await;
+        let mut answer = self.try_admit(run, bid)?;
         loop {
-            let loosened = pin!(self.loosened.notified());
-            if let Some(grant) = self.try_admit(run, bid)? {
-                return Ok(grant);
-            }
-            loosened.await;
+            let full = match answer {
+                Answer::Granted(grant) => return Ok(grant),
+                Answer::WaitFor(full) => full,
+            };
+            let _first_in_line = full.queue.lock().await;
+            answer = loop {
+                let loosened = pin!(full.loosened.notified());
+                match self.try_admit(run, bid)? {
+                    Answer::WaitFor(still) if Arc::ptr_eq(&still, &full) => loosened.await,
+                    other => break other,
+                }
+            };
         }
     }
 }
@@ -110,16 +138,18 @@ impl Account {
 impl Grant {
     /// Charges what the call cost before the reservation is released. Returns the day that it is charged to.
     pub fn settle(self, totals: &Totals) -> Date {
-        self.account.charge(self.run, Timestamp::now(), totals)
+        let now = Timestamp::now();
+        self.chain.iter().fold(self.day, |_, account| account.books().charge(self.run, now, totals))
     }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        let mut books = self.account.books();
-        books.reserved = books.reserved.minus(self.reserved);
-        books.in_flight -= 1;
-        self.account.loosened.notify_waiters();
+        for account in &self.chain {
+            let mut books = account.books();
+            (books.reserved, books.in_flight) = (books.reserved.minus(self.reserved), books.in_flight - 1);
+            account.loosened.notify_waiters();
+        }
     }
 }
 
@@ -134,7 +164,7 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-        /// Each step offers a call, or settles one in flight at some share of its cap.
+        /// Each step offers a call of the owner or a caller, or settles one in flight at some share of its cap.
         #[test]
         fn no_order_of_calls_overruns_and_little_is_left(steps in prop::collection::vec((any::<bool>(), 1..200u64, 1..9000u64, 0..=100u64), 1..200)) {
             let folder = tempfile::tempdir().unwrap();
@@ -143,6 +173,10 @@ mod tests {
             config.set("budget.tokens.per_run", "10000").unwrap();
             let account = Arc::new(Account::load(AgentId(1), &Status::default(), Terms::of(&config), &ledger.lookup()).unwrap());
             account.set_run(Some(RunId(1)));
+            let caller = account.share("c".parse().ok(), &ledger.lookup()).unwrap();
+            let mut config = Config::default();
+            config.set("budget.tokens.daily", "4000").unwrap();
+            caller.set_terms(Terms::of(&config));
             let mut in_flight: Vec<(Grant, u64, u64)> = Vec::new();
             for (settle, input, output, share) in steps {
                 if settle && !in_flight.is_empty() {
@@ -150,18 +184,21 @@ mod tests {
                     grant.settle(&Totals::of(&Tokens { input, output: cap * share / 100, ..Tokens::default() }, None));
                 } else {
                     let cost = |cap| Amount { tokens: input + cap, nanos: 0 };
-                    match account.try_admit(RunId(1), &Bid { cost, output, caps: (output.min(256), output), unseen: Amount::default(), priced: false }) {
-                        Ok(Some(grant)) => {
+                    match [&account, &caller][input as usize % 2].try_admit(RunId(1), &Bid { cost, output, caps: (output.min(256), output), unseen: Amount::default(), priced: false }) {
+                        Ok(Answer::Granted(grant)) => {
                             let cap = grant.lowered_cap.unwrap_or(output);
-                            prop_assert!(cap <= output && (cap == output || in_flight.is_empty()));
+                            let others = in_flight.iter().filter(|(other, ..)| other.chain.len() >= grant.chain.len());
+                            prop_assert!(cap <= output && (cap == output || others.count() == 0));
                             in_flight.push((grant, input, cap));
                         }
-                        Ok(None) => prop_assert!(!in_flight.is_empty()),
-                        Err(refusal) => prop_assert!(matches!(refusal, Refusal::Exhausted(breach) if breach.observed > 10_000 - 200 - 256)),
+                        Ok(Answer::WaitFor(_)) => prop_assert!(!in_flight.is_empty()),
+                        Err(refusal) => prop_assert!(matches!(refusal, Refusal::Exhausted(breach) if breach.observed > breach.limit.value - 200 - 256)),
                     }
                 }
                 let owed: u64 = in_flight.iter().map(|(_, input, cap)| input + cap).sum();
                 prop_assert!(account.standing().spent.run.tokens() + owed <= 10_000);
+                let owed: u64 = in_flight.iter().filter(|it| it.0.chain.len() == 2).map(|(_, input, cap)| input + cap).sum();
+                prop_assert!(caller.standing().spent.day.tokens() + owed <= 4000);
             }
         }
     }

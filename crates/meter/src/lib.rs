@@ -10,4 +10,4 @@ mod slots;
 pub use account::{Account, Standing, Terms};
 pub use day::Day;
 pub use pricing::warm_up;
-pub use proxy::{Lane, Meter, Setbacks, Target, upstream::probe};
+pub use proxy::{Gate, Lane, Meter, Setbacks, Target, Upstream, upstream::probe};

@@ -19,12 +19,14 @@ use ostler_process::files;
 const SLOT: usize = 1024;
 const HALF: usize = (SLOT - 2) / 2;
 const FREE: u8 = 0;
-const RESERVED: u8 = 1;
-const SETTLED: u8 = 2;
+/// The two states of the first version, whose records have no caller.
+const FIRST_VERSION: std::ops::RangeInclusive<u8> = 1..=2;
+const RESERVED: u8 = 3;
+const SETTLED: u8 = 4;
 const FEWEST: usize = 64;
 const MOST: usize = 65_536;
 /// With these, any record fits in a half.
-pub const LONGEST_MODEL: usize = 200;
+pub const LONGEST_MODEL: usize = 160;
 pub const LONGEST_PATH: usize = 140;
 
 pub struct Slots {
@@ -35,7 +37,7 @@ pub struct Slots {
 }
 
 fn half(state: u8) -> std::ops::Range<usize> {
-    let start = 2 + usize::from(state - RESERVED) * HALF;
+    let start = 2 + usize::from(state.is_multiple_of(2)) * HALF;
     start..start + HALF
 }
 
@@ -44,7 +46,13 @@ impl Slots {
     pub fn left_over(path: &std::path::Path) -> io::Result<Vec<CallRecord>> {
         let content = if path.exists() { std::fs::read(path)? } else { Vec::new() };
         let read = |slot: &[u8]| match slot[0] {
-            state @ (RESERVED | SETTLED) => postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other),
+            state @ (RESERVED | SETTLED) => {
+                let (record, caller) = postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)?;
+                Ok(CallRecord { caller, ..record })
+            }
+            state if FIRST_VERSION.contains(&state) => {
+                postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)
+            }
             _ => Err(io::Error::other("it was written by a newer Ostler")),
         };
         content.chunks_exact(SLOT).filter(|slot| slot[0] != FREE).map(read).collect()
@@ -86,7 +94,8 @@ impl Slots {
 
     fn write(&mut self, state: u8, record: &CallRecord) {
         let slot = self.bytes(record.slot);
-        postcard::to_slice(record, &mut slot[half(state)]).expect("the model and path are cut to fit");
+        postcard::to_slice(&(record, &record.caller), &mut slot[half(state)])
+            .expect("the model and path are cut to fit");
         // A kill may fall between any two stores, so the state must be the last of them.
         compiler_fence(Ordering::Release);
         slot[0] = state;
@@ -128,6 +137,7 @@ mod tests {
             status: Some(u16::MAX),
             estimated: true,
             lowered_cap: Some(most),
+            caller: "c".repeat(ostler_core::policy::LONGEST_ALIAS).parse().ok(),
         };
         let mut slots = Slots::new(path.clone());
         slots.reserve(&mut record).unwrap();

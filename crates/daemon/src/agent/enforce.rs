@@ -137,7 +137,7 @@ impl Supervisor {
 
     /// Tells the keeper whether the tree should be frozen, if that has changed.
     pub(super) fn hold(&mut self) {
-        let guarded = self.account.terms().budget.is_hard() && self.metering() == MeteringSource::SelfReported;
+        let guarded = self.account.is_held() && self.metering() == MeteringSource::SelfReported;
         let frozen = self.status.spawn.frozen;
         // A keeper that froze its agent while no daemon ran must not thaw it before the backlog has been counted.
         let Some(live) = self.live.as_mut().filter(|live| live.has_keeper() && (live.caught_up || frozen)) else {

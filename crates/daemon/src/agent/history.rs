@@ -55,7 +55,7 @@ impl Files {
             match record {
                 Event::Transition(transition) => append(&transitions, &transition, cursor)?,
                 Event::BudgetBreach(breach) => append(&breaches, &breach, cursor)?,
-                Event::UsageUpdate { .. } => {}
+                Event::UsageUpdate { .. } | Event::Audit(_) => {}
             }
             *written = cursor;
         }

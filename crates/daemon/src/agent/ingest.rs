@@ -158,15 +158,15 @@ impl Supervisor {
         let (terms, run) = (self.account.terms(), self.status.run);
         let nanos = terms.price_line(tokens, model.as_deref().unwrap_or_default());
         let day = self.account.charge(run, at, &Totals::of(&tokens, nanos));
-        if let Some(limit) = terms.budget.needs_price().filter(|_| nanos.is_none() && terms.budget.is_hard()) {
-            self.account.exhaust(limit);
+        if nanos.is_none() {
+            self.account.lose_count_of_dollars();
         }
         let model = match model.zip(self.run.as_ref()) {
             Some((model, run)) => Arc::from(run.masker.mask_str(&model)),
             None => terms.model.clone(),
         };
-        let record =
-            LineRecord { agent, run, spawn, sequence, at: at.as_microsecond(), day, model, tokens, nanos, reused };
+        let (at, caller) = (at.as_microsecond(), self.account.caller().cloned());
+        let record = LineRecord { agent, caller, run, spawn, sequence, at, day, model, tokens, nanos, reused };
         self.unsaved.push(Change::Line(record));
         if self.status.state == State::Stopping {
             self.cut_stop_short();

@@ -13,7 +13,7 @@ use ostler_core::{
     usage_line,
 };
 use ostler_ledger::Change;
-use ostler_meter::Lane;
+use ostler_meter::{Lane, Target, Upstream};
 use ostler_process::{
     Masker, files,
     protocol::{self, Stdio},
@@ -81,7 +81,9 @@ impl Supervisor {
     /// Makes `plan` the run's, and opens its lanes on the meter.
     fn install(&mut self, plan: Plan, run: RunId, is_new: bool) -> Result<()> {
         let meter = &self.shared.meter;
-        let lane = |(_, target): &(String, ostler_meter::Target)| Lane::new(self.account.clone(), run, target.clone());
+        let lane = |(_, target): &(String, Target)| {
+            Ok(Lane::new(self.account.clone(), run, Upstream::new(target.clone())?, None))
+        };
         let lanes = plan.lanes.iter().map(lane).collect::<Result<Vec<_>>>()?;
         if is_new {
             self.unsaved.push(Change::Seal(self.account.id, Some(self.shared.sealer.seal(&plan)?)));

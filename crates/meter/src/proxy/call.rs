@@ -69,7 +69,8 @@ pub async fn forward(
         }
         Endpoint::Metered(format) => {
             let parsed = parse(format, path, body::collect(body, &mut head.headers).await?).await?;
-            let tab = admit(Tab::new(meter, lane.clone(), path, parsed.model()), &parsed).await?;
+            let tab = Tab::new(meter, lane.clone(), path, parsed.model()).pass_gate(parsed.model())?;
+            let tab = admit(tab, &parsed).await?;
             let pieces = parsed.body(tab.record.lowered_cap, lane.upstream.host());
             head.headers.insert(header::CONTENT_LENGTH, pieces.iter().map(|piece| piece.len()).sum::<usize>().into());
             head.headers.insert(header::ACCEPT_ENCODING, header::HeaderValue::from_static("identity"));
@@ -80,13 +81,16 @@ pub async fn forward(
     answered.await.unwrap_or_else(|_| Err(Failure(StatusCode::BAD_GATEWAY, "the call was dropped".into())))
 }
 
-fn admit_unmetered(mut tab: Tab, path: &str) -> Result<Tab, Failure> {
+fn admit_unmetered(tab: Tab, path: &str) -> Result<Tab, Failure> {
+    let mut tab = tab.pass_gate("")?;
     let standing = tab.lane.account.standing();
-    if standing.terms.budget.is_hard() && !standing.terms.allowed_unmetered.iter().any(|allowed| allows(allowed, path))
-    {
+    if tab.lane.account.is_held() && !standing.terms.allowed_unmetered.iter().any(|allowed| allows(allowed, path)) {
         tab.lane.setbacks.lock().unmeterable += 1;
         let advice = "add the path to metering.allow_unmetered to let it through uncounted";
-        return Err(tab.refuse(format!("{} cannot be metered under a hard budget; {advice}", excerpt(path))));
+        return Err(tab.refuse(
+            StatusCode::PAYMENT_REQUIRED,
+            format!("{} cannot be metered under a hard budget; {advice}", excerpt(path)),
+        ));
     }
     if let Some(breach) = standing.barred_by() {
         return Err(refusal(tab, Refusal::Exhausted(breach)));
@@ -151,7 +155,7 @@ fn refusal(tab: Tab, why: Refusal) -> Failure {
     match why {
         Refusal::Exhausted(breach) => {
             tab.lane.setbacks.lock().curtailed += 1;
-            tab.close_refused(format!("the budget refuses this call: {breach}"))
+            tab.close_refused(StatusCode::PAYMENT_REQUIRED, format!("the budget refuses this call: {breach}"))
         }
         Refusal::RunOver => Failure(StatusCode::NOT_FOUND, "the run has ended".into()),
         Refusal::Unpriced(limit) => {
@@ -161,7 +165,7 @@ fn refusal(tab: Tab, why: Refusal) -> Failure {
                 tab.record.model,
                 limit.key()
             );
-            tab.refuse(message)
+            tab.refuse(StatusCode::PAYMENT_REQUIRED, message)
         }
     }
 }

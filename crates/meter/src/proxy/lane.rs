@@ -3,18 +3,25 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use ostler_core::{Result, documents::Outcome, status::RunId};
+use ostler_core::{documents::Outcome, status::RunId, usage::Totals};
 use ostler_ledger::CallRecord;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use super::upstream::{Target, Upstream};
+use super::upstream::Upstream;
 use crate::Account;
+
+/// Says why a model may not be used. A call whose model cannot be read is asked about with an empty name.
+pub type Gate = Box<dyn Fn(&str) -> Result<(), String> + Send + Sync>;
 
 /// One address on the meter: whose calls arrive there, and where they go.
 pub struct Lane {
     pub(super) account: Arc<Account>,
     pub(super) run: RunId,
-    pub(super) upstream: Upstream,
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) gate: Option<Gate>,
+    pub(super) spent: Mutex<Totals>,
+    pub(super) exchanges: watch::Sender<usize>,
     pub(super) requests: AtomicU64,
     pub(super) refused: AtomicU64,
     pub(super) setbacks: Mutex<Setbacks>,
@@ -28,6 +35,8 @@ pub struct Setbacks {
     pub curtailed: u64,
     pub unpriced: u64,
     pub unmeterable: u64,
+    /// Turned away by the lane's gate.
+    pub forbidden: u64,
     /// The provider answered with an error, or could not be reached.
     pub failed: u64,
     /// The provider's status for the latest of those, if it answered.
@@ -59,17 +68,18 @@ impl Setbacks {
 }
 
 impl Lane {
-    pub fn new(account: Arc<Account>, run: RunId, target: Target) -> Result<Arc<Self>> {
-        let upstream = Upstream::new(target)?;
-        Ok(Arc::new(Self {
-            account,
-            run,
-            upstream,
-            requests: AtomicU64::new(0),
-            refused: AtomicU64::new(0),
-            setbacks: Mutex::default(),
-            refusal: Mutex::default(),
-        }))
+    pub fn new(account: Arc<Account>, run: RunId, upstream: Arc<Upstream>, gate: Option<Gate>) -> Arc<Self> {
+        let (spent, exchanges, requests, refused, setbacks, refusal) = Default::default();
+        Arc::new(Self { account, run, upstream, gate, spent, exchanges, requests, refused, setbacks, refusal })
+    }
+
+    pub fn spent(&self) -> Totals {
+        *self.spent.lock()
+    }
+
+    /// Waits until this lane's calls are settled and their answers delivered.
+    pub async fn quiet(&self) {
+        let _ = self.exchanges.subscribe().wait_for(|&open| open == 0).await;
     }
 
     pub fn requests(&self) -> u64 {

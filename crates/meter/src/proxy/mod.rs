@@ -21,13 +21,17 @@ use std::{
 use body::Reply;
 use hyper::{Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-pub use lane::{Lane, Setbacks};
+pub use lane::{Gate, Lane, Setbacks};
 use ostler_core::{Context, Result};
 use ostler_ledger::{Change, Ledger};
 use ostler_process::{StateDir, files};
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, sync::Notify};
-pub use upstream::Target;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixListener},
+    sync::Notify,
+};
+pub use upstream::{Target, Upstream};
 
 use crate::{Account, slots::Slots};
 
@@ -60,25 +64,29 @@ impl Failure {
     }
 }
 
-/// Counts a request as open for as long as it lives.
-struct Exchange(Arc<Account>);
+/// Counts a request as open, on its lane and on the lane's accounts, for as long as it lives.
+struct Exchange(Arc<Lane>, Vec<Arc<Account>>);
 
 impl Exchange {
-    fn begin(account: &Arc<Account>) -> Self {
-        account.exchanges.send_if_modified(|open| {
-            *open += 1;
-            false
-        });
-        Self(account.clone())
+    fn begin(lane: &Arc<Lane>) -> Self {
+        let exchange = Self(lane.clone(), lane.account.chain().collect());
+        exchange.count(1);
+        exchange
+    }
+
+    fn count(&self, change: isize) {
+        for exchanges in self.1.iter().map(|account| &account.exchanges).chain([&self.0.exchanges]) {
+            exchanges.send_if_modified(|open| {
+                *open = open.strict_add_signed(change);
+                *open == 0
+            });
+        }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.0.exchanges.send_if_modified(|open| {
-            *open -= 1;
-            *open == 0
-        });
+        self.count(-1);
     }
 }
 
@@ -111,16 +119,26 @@ impl Meter {
         tokio::spawn(self.clone().free_slots());
         tokio::spawn(self.clone().sync_slots());
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Out of descriptors: callers wait in the backlog until some are closed.
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
-            };
-            let _ = stream.set_nodelay(true);
-            let meter = self.clone();
-            let service = service_fn(move |request| meter.clone().answer(request));
-            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            let accepted = listener.accept().await.map(|(stream, _)| stream);
+            self.take(accepted.inspect(|stream| drop(stream.set_nodelay(true)))).await;
         }
+    }
+
+    /// Serves the same lanes to sandboxes that have no network.
+    pub async fn serve_socket(self: Arc<Self>, listener: UnixListener) {
+        loop {
+            self.take(listener.accept().await.map(|(stream, _)| stream)).await;
+        }
+    }
+
+    async fn take(self: &Arc<Self>, accepted: std::io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>) {
+        let Ok(stream) = accepted else {
+            // Out of descriptors: callers wait in the backlog until some are closed.
+            return tokio::time::sleep(Duration::from_millis(50)).await;
+        };
+        let meter = self.clone();
+        let service = service_fn(move |request| meter.clone().answer(request));
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 
     async fn free_slots(self: Arc<Self>) {
@@ -154,11 +172,11 @@ impl Meter {
             return Ok(Failure(StatusCode::NOT_FOUND, message).respond(rest));
         };
         lane.requests.fetch_add(1, Ordering::Relaxed);
-        let exchange = Exchange::begin(&lane.account);
+        let exchange = Exchange::begin(&lane);
         let path = lane.upstream.path(rest);
         let is_insistent = lane.refused.load(Ordering::Relaxed) >= PROMPT_REFUSALS;
         let answered = call::forward(self, lane, &path, request).await;
-        if is_insistent && matches!(answered, Err(Failure(StatusCode::PAYMENT_REQUIRED, _))) {
+        if is_insistent && matches!(answered, Err(Failure(StatusCode::PAYMENT_REQUIRED | StatusCode::FORBIDDEN, _))) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         Ok(answered.unwrap_or_else(|failure| failure.respond(&path)).map(|reply| reply.within(exchange)))

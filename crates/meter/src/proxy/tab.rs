@@ -46,8 +46,9 @@ impl Tab {
             status: None,
             estimated: false,
             lowered_cap: None,
+            caller: lane.account.caller().cloned(),
         };
-        let _exchange = Exchange::begin(&lane.account);
+        let _exchange = Exchange::begin(&lane);
         Self { meter, lane, record, pricing: None, grant: None, begun: Instant::now(), _exchange }
     }
 
@@ -61,19 +62,25 @@ impl Tab {
         reserved.map_err(|error| unavailable(format!("cannot record the call: {error}")))
     }
 
-    /// Refuses for a reason that the user has to mend.
-    pub fn refuse(self, message: String) -> Failure {
-        *self.lane.refusal.lock() = Some(message.clone());
-        self.close_refused(message)
+    pub fn pass_gate(self, model: &str) -> Result<Self, Failure> {
+        let Some(Err(why)) = self.lane.gate.as_ref().map(|gate| gate(model)) else { return Ok(self) };
+        self.lane.setbacks.lock().forbidden += 1;
+        Err(self.refuse(StatusCode::FORBIDDEN, why))
     }
 
-    pub fn close_refused(mut self, message: String) -> Failure {
+    /// Refuses for a reason that the user has to mend.
+    pub fn refuse(self, status: StatusCode, message: String) -> Failure {
+        *self.lane.refusal.lock() = Some(message.clone());
+        self.close_refused(status, message)
+    }
+
+    pub fn close_refused(mut self, status: StatusCode, message: String) -> Failure {
         self.lane.refused.fetch_add(1, Ordering::Relaxed);
-        self.record.status = Some(StatusCode::PAYMENT_REQUIRED.as_u16());
+        self.record.status = Some(status.as_u16());
         if self.open().is_ok() {
             self.close_free(Outcome::Refused);
         }
-        Failure(StatusCode::PAYMENT_REQUIRED, message)
+        Failure(status, message)
     }
 
     /// Closes a call that the provider does not bill.
@@ -105,6 +112,7 @@ impl Tab {
         let Self { meter, lane, mut record, grant, begun, .. } = self;
         (record.outcome, record.latency_ms) = (outcome, begun.elapsed().as_millis() as u64);
         lane.setbacks.lock().note(&record);
+        lane.spent.lock().add(&record.totals());
         record.day = match grant {
             Some(grant) => grant.settle(&record.totals()),
             None => lane.account.charge(lane.run, Timestamp::now(), &record.totals()),

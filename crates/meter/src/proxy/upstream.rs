@@ -4,6 +4,7 @@ mod connect;
 
 use std::{
     io,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -33,7 +34,7 @@ use super::{
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 const MOST_IDLE: usize = 256;
 
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Target {
     pub url: String,
     pub key: Option<String>,
@@ -85,7 +86,7 @@ fn explain(error: &dyn std::error::Error) -> String {
 }
 
 impl Upstream {
-    pub fn new(target: Target) -> Result<Self> {
+    pub fn new(target: Target) -> Result<Arc<Self>> {
         let url = values::base_url(&target.url).map_err(|why| Error::failed(format!("bad provider URL: {why}")))?;
         let value = |text: &str| {
             let mut value =
@@ -95,14 +96,14 @@ impl Upstream {
         };
         let key = target.key.as_deref().map(str::trim);
         let key = key.map(|key| Ok((value(key)?, value(&format!("Bearer {key}"))?, Masker::new(&[key.into()]))));
-        Ok(Self {
+        Ok(Arc::new(Self {
             authority: value(url.authority().map_or("", |authority| authority.as_str()))?,
             key: key.transpose()?,
             timeout: target.timeout,
             connector: Connector::new(&url, &target.network)?,
             idle: Mutex::default(),
             url,
-        })
+        }))
     }
 
     pub fn host(&self) -> &str {
