@@ -116,7 +116,7 @@ fn watch(client: &Client, name: &Name, tell: impl Fn(String) -> Result<()>) -> R
                             change.cause.detail().unwrap_or_default()
                         )));
                     }
-                    Event::Transition(_) => {}
+                    Event::Transition(_) | Event::Audit(_) => {}
                 }
             }
             Ok(())
