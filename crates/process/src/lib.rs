@@ -1,4 +1,4 @@
-//! Running processes: the launcher, the keepers and their journals.
+//! Running processes: the launcher, the keepers and their journals, jobs and sandboxes.
 //!
 //! All `unsafe` and all OS-specific code of Ostler is in this crate. It knows nothing of budgets or SQLite.
 #![allow(unsafe_code)]
@@ -8,6 +8,7 @@ compile_error!("Ostler runs on Unix only; a port needs another implementation of
 
 pub mod files;
 pub mod foreground;
+pub mod job;
 pub mod journal;
 mod keeper;
 mod launcher;
@@ -15,6 +16,7 @@ mod link;
 mod mask;
 pub mod os;
 pub mod protocol;
+pub mod sandbox;
 pub mod service;
 pub mod socket;
 mod state_dir;

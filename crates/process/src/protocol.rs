@@ -6,16 +6,22 @@
 
 use std::{
     fmt,
-    os::unix::process::ExitStatusExt,
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
     path::PathBuf,
     process::{Command, ExitStatus},
     time::Duration,
 };
 
 use ostler_core::{api::Env, status::ProcessId};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::Stall;
+use crate::{
+    Stall,
+    job::NotRun,
+    os,
+    sandbox::{self, Parent, Sandbox, Status},
+};
 
 /// The byte that says there is something new to read.
 pub const WROTE: u8 = b'.';
@@ -34,9 +40,22 @@ pub struct Program {
     /// The whole environment.
     pub env: Env,
     pub cwd: PathBuf,
+    /// With one, `env` and `cwd` are as seen inside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Program {
+    /// Starts it as the leader of a new session, which the caller must reap. In a sandbox the leader is bubblewrap.
+    pub(crate) fn start(&self, stdio: [OwnedFd; 3], parent: Parent) -> Result<(Pid, Option<Status>), NotRun> {
+        if let Some(sandbox) = &self.sandbox {
+            return sandbox::start(self, sandbox, stdio, parent).map(|(leader, status)| (leader, Some(status)));
+        }
+        let [stdin, stdout, stderr] = stdio;
+        let child = os::detach(&mut self.command()).stdin(stdin).stdout(stdout).stderr(stderr).spawn()?;
+        Ok((Pid::from_child(&child), None))
+    }
+
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.exec);
         command.args(&self.args).env_clear().envs(self.env.iter().cloned()).current_dir(&self.cwd);

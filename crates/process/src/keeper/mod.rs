@@ -13,7 +13,6 @@ use std::{
         ErrorKind::{QuotaExceeded, StorageFull},
     },
     os::fd::{AsFd, OwnedFd},
-    process::Stdio as Pipe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -34,9 +33,11 @@ use signal_hook::consts::SIGTERM;
 use tree::Tree;
 
 use crate::{
+    job::NotRun,
     journal::Tag,
     os::{self, system},
     protocol::{Exit, Notice, Order, Program, STALLED, Spawn, Stdio, WROTE},
+    sandbox::Parent,
 };
 
 /// How long the children of an agent that ended by itself have between TERM and KILL.
@@ -100,39 +101,41 @@ pub fn main(listener: OwnedFd) -> io::Result<()> {
     children.also_wake_on(SIGTERM)?;
 
     let stdio = spawn.stdio;
-    let stdin = if stdio == Stdio::Closed { Pipe::null() } else { Pipe::piped() };
-    let launched =
-        os::detach(&mut spawn.program.command()).stdin(stdin).stdout(Pipe::piped()).stderr(Pipe::piped()).spawn();
+    let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    let feed = (stdio != Stdio::Closed).then(|| feed.into());
+    let stdin = if feed.is_some() { stdin.into() } else { nothing()? };
+    let launched = spawn.program.start([stdin, stdout.into(), stderr.into()], Parent::Keeper);
     drop(spawn);
-    let mut agent = match launched {
-        Ok(agent) => agent,
+    let (leader, sandbox) = match launched {
+        Ok((leader, sandbox)) => (leader.as_raw_pid(), sandbox),
         Err(error) => {
-            let missing = error.kind() == io::ErrorKind::NotFound;
+            let missing = matches!(&error, NotRun::Spawn(error) if error.kind() == io::ErrorKind::NotFound);
             journals.notice(&Notice::NotStarted { reason: error.to_string(), missing });
             flush_at_any_cost(&mut journals, &mut line);
             return Ok(());
         }
     };
-    let leader = agent.id() as i32;
     journals
         .notice(&Notice::Started { process: os::identify(leader), keeper: os::identify(std::process::id() as i32) });
-    let stdout = if stdio == Stdio::Messages { Content::Messages } else { Content::Text };
-    let stdout = agent.stdout.take().map(|pipe| Output::new(pipe.into(), Tag::Out, stdout));
-    let stderr = agent.stderr.take().map(|pipe| Output::new(pipe.into(), Tag::Err, Content::Text));
+    let content = if stdio == Stdio::Messages { Content::Messages } else { Content::Text };
     let keeper = Keeper {
         line,
         children,
         journals,
-        tree: Tree::new(leader, adopts_orphans),
+        tree: Tree::new(leader, adopts_orphans, sandbox.is_some()),
         stdio,
-        input: Input::new(agent.stdin.take().map(Into::into))?,
-        outputs: stdout.into_iter().chain(stderr).collect::<io::Result<_>>()?,
+        input: Input::new(feed)?,
+        outputs: vec![Output::new(out.into(), Tag::Out, content)?, Output::new(err.into(), Tag::Err, Content::Text)?],
         aside: None,
         ending: None,
         frozen: false,
         guarded: false,
     };
     keeper.keep(&terminated)
+}
+
+fn nothing() -> io::Result<OwnedFd> {
+    std::fs::File::open("/dev/null").map(Into::into)
 }
 
 /// The last records say how the agent ended, so a full disk is waited out.
@@ -231,11 +234,9 @@ impl Keeper {
         self.kill_aside("was cut short by another command");
         let mut start = || {
             let (output, writer) = io::pipe()?;
-            let mut command = program.command();
-            let child =
-                os::detach(&mut command).stdin(Pipe::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+            let (pid, _) = program.start([nothing()?, writer.try_clone()?.into(), writer.into()], Parent::Job)?;
             self.outputs.push(Output::new(output.into(), Tag::Err, Content::Aside)?);
-            io::Result::Ok(child.id() as i32)
+            Ok::<_, NotRun>(pid.as_raw_pid())
         };
         match start() {
             Ok(pid) => self.aside = Some(Aside { id, pid, deadline: Instant::now() + limit }),
@@ -279,7 +280,7 @@ impl Keeper {
             ending.step = Step::Group { reached: self.tree.terminate_group(), at: now };
         }
         if let Step::Group { reached, at } = ending.step {
-            if now < at + GROUP_WINDOW && self.tree.exit.is_none() {
+            if reached && now < at + GROUP_WINDOW && self.tree.exit.is_none() {
                 return Some(ending.deadline.min(at + GROUP_WINDOW));
             }
             self.tree.terminate_rest(reached);

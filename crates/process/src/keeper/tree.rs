@@ -16,11 +16,13 @@ pub struct Tree {
     /// Members seen before. Where orphans are not adopted, this is the only trace of them.
     seen: Vec<ProcessId>,
     frozen: bool,
+    /// The leader is bubblewrap. TERM would end it, and nobody would learn how the agent ended.
+    sandboxed: bool,
 }
 
 impl Tree {
-    pub fn new(leader: i32, adopts_orphans: bool) -> Self {
-        Self { leader, exit: None, adopts_orphans, seen: Vec::new(), frozen: false }
+    pub fn new(leader: i32, adopts_orphans: bool, sandboxed: bool) -> Self {
+        Self { leader, exit: None, adopts_orphans, seen: Vec::new(), frozen: false, sandboxed }
     }
 
     pub fn leader(&self) -> i32 {
@@ -71,7 +73,7 @@ impl Tree {
     /// Sends TERM to the leader's group, which is quick and usually all there is. Returns whether it could.
     pub fn terminate_group(&mut self) -> bool {
         self.remember_members();
-        let sent = self.signal_group(Signal::TERM);
+        let sent = !self.sandboxed && self.signal_group(Signal::TERM);
         self.signal_group(Signal::CONT);
         sent
     }
@@ -79,7 +81,9 @@ impl Tree {
     /// Sends TERM to every member that [`Self::terminate_group`] did not reach. This reads the process table.
     pub fn terminate_rest(&mut self, group_reached: bool) {
         for process in self.members().iter().filter(|process| !group_reached || process.group != self.leader) {
-            system().signal(process, Signal::TERM);
+            if !self.sandboxed || process.id.pid != self.leader {
+                system().signal(process, Signal::TERM);
+            }
             system().signal(process, Signal::CONT);
         }
     }

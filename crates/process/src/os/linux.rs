@@ -3,7 +3,7 @@ use std::{
     fs,
     io::{self, Read},
     os::{
-        fd::{AsRawFd, BorrowedFd},
+        fd::{AsRawFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
@@ -13,7 +13,7 @@ use std::{
 use ostler_core::status::ProcessId;
 use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
 
-use super::{MARK, Process, System};
+use super::{Process, System};
 
 pub struct Linux;
 
@@ -69,9 +69,22 @@ impl System for Linux {
         Ok("/proc/self/exe".into())
     }
 
-    fn mark_of(&self, pid: i32) -> Option<OsString> {
+    /// Numbers are given out in order, and the last field of `loadavg` is the latest.
+    fn processes_since(&self, pid: i32) -> Vec<Process> {
+        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        match load.split_whitespace().last().and_then(|latest| latest.parse().ok()) {
+            Some(latest) if (pid..pid + 64).contains(&latest) => (pid..=latest).filter_map(read_stat).collect(),
+            _ => self.processes(None),
+        }
+    }
+
+    fn exit_notice(&self, pid: Pid) -> Option<OwnedFd> {
+        sys::pidfd_open(pid, PidfdFlags::empty()).ok()
+    }
+
+    fn variable_of(&self, pid: i32, name: &str) -> Option<OsString> {
         let variables = fs::read(format!("/proc/{pid}/environ")).ok()?;
-        let mut values = variables.split(|&byte| byte == 0).filter_map(|entry| entry.strip_prefix(MARK.as_bytes()));
+        let mut values = variables.split(|&byte| byte == 0).filter_map(|entry| entry.strip_prefix(name.as_bytes()));
         values.find_map(|rest| rest.strip_prefix(b"=")).map(|mark| OsStr::from_bytes(mark).into())
     }
 

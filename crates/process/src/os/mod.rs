@@ -8,18 +8,23 @@ mod table;
 use std::{
     ffi::{CStr, OsString},
     io,
-    os::{fd::BorrowedFd, unix::process::CommandExt},
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
 };
 
-use rustix::process::{Resource, Signal};
-pub(crate) use table::Table;
+use rustix::process::{Pid, Resource, Signal};
+pub(crate) use table::{Table, sweep_job};
 pub use table::{identify, is_alive, lineage, sweep};
 
 /// The variable that every supervised process inherits. It finds a spawn's processes when their keeper is dead.
 pub const MARK: &str = "OSTLER_SPAWN";
+/// The same for a job, which may itself be one of a spawn's processes.
+pub(crate) const JOB_MARK: &str = "OSTLER_JOB";
 /// Set to anything, it makes Linux take the portable way, so that it can be tested there.
 pub(crate) const PORTABLE: &str = "OSTLER_PORTABLE";
 
@@ -42,7 +47,15 @@ pub(crate) trait System: Sync {
     fn own_program(&self) -> io::Result<PathBuf> {
         std::env::current_exe()
     }
-    fn mark_of(&self, _pid: i32) -> Option<OsString> {
+    /// Live processes, among them this one and all that were started after it.
+    fn processes_since(&self, _pid: i32) -> Vec<Process> {
+        self.processes(None)
+    }
+    fn variable_of(&self, _pid: i32, _name: &str) -> Option<OsString> {
+        None
+    }
+    /// Readable once the process has ended.
+    fn exit_notice(&self, _pid: Pid) -> Option<OwnedFd> {
         None
     }
     /// Whether a forked copy of a one-thread process may run on without `exec`.
@@ -85,7 +98,7 @@ pub fn user() -> u32 {
 }
 
 pub fn mark_of(pid: i32) -> Option<OsString> {
-    system().mark_of(pid)
+    system().variable_of(pid, MARK)
 }
 
 /// A live process's arguments and then its `NAME=VALUE` variables, with a space between each and the next.

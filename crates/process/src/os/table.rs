@@ -8,7 +8,7 @@ use std::{
 use ostler_core::status::ProcessId;
 use rustix::process::Signal;
 
-use super::{Process, system};
+use super::{JOB_MARK, Process, mark_of, system};
 
 /// The live processes at one moment.
 pub(crate) struct Table(Vec<Process>);
@@ -32,9 +32,13 @@ impl Table {
 
     /// Kills a family, again and again until it is gone. Returns false if some of it outlasts five seconds.
     pub fn kill_family(is_root: impl Fn(&Process) -> bool) -> bool {
+        Self::kill_among(Self::read, is_root)
+    }
+
+    fn kill_among(read: impl Fn() -> Self, is_root: impl Fn(&Process) -> bool) -> bool {
         let deadline = Instant::now() + Duration::from_secs(5);
         loop {
-            let family = Self::read().family(&is_root);
+            let family = read().family(&is_root);
             if family.is_empty() || Instant::now() > deadline {
                 return family.is_empty();
             }
@@ -66,6 +70,12 @@ pub fn sweep(leader: Option<&ProcessId>, mark: &str) -> bool {
     // A group's number is known to be the leader's only while the leader lives.
     let group = leader.filter(|leader| is_alive(leader)).map(|leader| leader.pid);
     Table::kill_family(|process| {
-        Some(process.group) == group || system().mark_of(process.id.pid).is_some_and(|found| found == mark)
+        Some(process.group) == group || mark_of(process.id.pid).is_some_and(|found| found == mark)
     })
+}
+
+/// Kills a job's processes. Its leader must not have been reaped.
+pub(crate) fn sweep_job(leader: i32, mark: &str) {
+    let is_marked = |pid| system().variable_of(pid, JOB_MARK).is_some_and(|found| found == mark);
+    Table::kill_among(|| Table(system().processes_since(leader)), |it| it.group == leader || is_marked(it.id.pid));
 }

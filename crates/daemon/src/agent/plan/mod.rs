@@ -62,7 +62,13 @@ impl Plan {
     pub fn program(&self, mark: String, other: Option<&Command>) -> Program {
         let own = Command { exec: self.exec.clone(), args: self.args.clone(), env: BTreeMap::new() };
         let Command { exec, args, env } = other.unwrap_or(&own);
-        Program { exec: exec.clone(), args: args.clone(), env: self.env(mark, env), cwd: self.workdir.clone() }
+        Program {
+            exec: exec.clone(),
+            args: args.clone(),
+            env: self.env(mark, env),
+            cwd: self.workdir.clone(),
+            sandbox: None,
+        }
     }
 
     fn inherited(&self, name: &str) -> Option<&str> {

@@ -1,0 +1,86 @@
+//! What a program needs in order to start: its interpreter, its environment and its packages.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use ostler_core::api::Env;
+
+use super::view::{View, walk};
+use crate::{files, sandbox::find_program};
+
+/// Never the whole folder, which may be a project or someone's home.
+const VENV: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
+const CONDA: [&str; 5] = ["bin", "lib", "libexec", "share", "ssl"];
+const PYENV: [&str; 7] = ["bin", "libexec", "plugins", "pyenv.d", "shims", "version", "versions"];
+
+/// The programs that a script's first line names: one, or `env` and the one that it looks up.
+pub fn interpreters(script: &Path, env: &Env) -> Vec<PathBuf> {
+    let mut start = Vec::new();
+    if script.is_file() {
+        let _ = File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
+    }
+    let start = String::from_utf8_lossy(&start);
+    let line = start.strip_prefix("#!").and_then(|rest| rest.lines().next());
+    let mut words = line.unwrap_or_default().split_ascii_whitespace();
+    let Some(first) = words.next().map(PathBuf::from) else { return Vec::new() };
+    let named = words.find(|word| !word.starts_with('-') && !word.contains('=')).filter(|_| first.ends_with("env"));
+    [first].into_iter().chain(named.and_then(|name| find_program(name, env))).collect()
+}
+
+/// The outermost `node_modules` that holds the file.
+pub fn package_tree(file: &Path) -> Option<&Path> {
+    file.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+}
+
+/// The folder of pyenv, or of a tool like it, if the file is one of its shims.
+pub fn shim_root(file: &Path) -> Option<&Path> {
+    file.parent().filter(|folder| folder.ends_with("shims"))?.parent().filter(|root| root.join("versions").is_dir())
+}
+
+pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
+    let mut seen = HashSet::new();
+    while let Some(program) = programs.pop() {
+        let Ok(way) = walk(&program) else { continue };
+        if !way.end.is_file() || view.hides(&way.end) || !seen.insert(program.clone()) {
+            continue;
+        }
+        view.offer(&program);
+        programs.extend(interpreters(&way.end, env));
+        for file in way.links.iter().map(|(link, _)| link).chain([&way.end]) {
+            package_tree(file).into_iter().for_each(|tree| view.offer(tree));
+            shim_root(file).into_iter().for_each(|root| show_parts(view, root, &PYENV));
+            let Some(prefix) = file.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent) else {
+                continue;
+            };
+            if let Ok(settings) = files::read_text(&prefix.join("pyvenv.cfg"), 1 << 16) {
+                show_parts(view, prefix, &VENV);
+                programs.push(prefix.join("bin/python"));
+                let home = settings.lines().filter_map(|line| line.split_once('=')).find(|it| it.0.trim() == "home");
+                home.and_then(|it| Path::new(it.1.trim()).parent()).into_iter().for_each(|it| show_python(view, it));
+            } else if prefix.join("conda-meta").is_dir() || file.file_name().is_some_and(is_python) {
+                show_python(view, prefix);
+            }
+        }
+    }
+}
+
+fn is_python(name: &std::ffi::OsStr) -> bool {
+    ["python", "pypy"].iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
+fn show_python(view: &mut View, prefix: &Path) {
+    let mut libraries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
+    if prefix.join("conda-meta").is_dir() {
+        show_parts(view, prefix, &CONDA);
+    } else if prefix != "/usr" && libraries.any(|it| is_python(&it.file_name()) && it.path().join("os.py").is_file()) {
+        show_parts(view, prefix, &["lib", "lib64"]);
+    }
+}
+
+fn show_parts(view: &mut View, folder: &Path, parts: &[&str]) {
+    parts.iter().for_each(|part| view.offer(&folder.join(part)));
+}
