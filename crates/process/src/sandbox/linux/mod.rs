@@ -1,31 +1,44 @@
 //! Bubblewrap's command line.
 
+mod commands;
+mod inside;
 mod needs;
+mod seccomp;
+mod shell;
 mod spawn;
 mod view;
 
 use std::{
-    ffi::{CString, OsStr},
+    ffi::{CString, OsStr, OsString},
     fs::File,
     io::{self, Write},
     os::{fd::OwnedFd, unix::fs::FileExt},
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
+use commands::{Listed, Rules};
+use inside::Orders;
+pub use inside::main as inside;
 use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use ostler_core::api::Env;
 use rustix::{fs::MemfdFlags, io::Errno, process::Pid};
 use view::{Entry, View};
 
 use super::{HOME, LANDLOCK_ABI, Network, Parent, Sandbox, Status, find_program, is_program, status::refusal};
-use crate::{files, job::NotRun, os, protocol::Program};
+use crate::{
+    files,
+    job::NotRun,
+    link::ROLE_FLAG,
+    os::{self, system},
+    protocol::Program,
+};
 
 const ALWAYS: [&str; 7] =
     ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"];
 
-pub fn inside() -> io::Result<()> {
-    Ok(())
-}
+/// Where the folder of the meter's socket is seen.
+const METER: &str = "/ostler/meter";
 
 /// Bubblewrap's options and the descriptors that they name. It reads them from a file, since they hold secrets.
 struct Options {
@@ -48,6 +61,21 @@ impl Options {
         let number = self.pass(file);
         self.add(["--perms", "0444", "--file", &number])?;
         self.add([to])
+    }
+
+    /// Makes this program the sandbox's first process, and returns its command. Call it before passing anything else.
+    fn enter_first(&mut self, orders: &Orders, reporter: io::PipeWriter, view: &mut View) -> io::Result<Vec<OsString>> {
+        static LIBRARIES: LazyLock<Vec<PathBuf>> = LazyLock::new(needs::own_libraries);
+        LIBRARIES.iter().for_each(|library| view.offer(library));
+        let folders = std::env::join_paths(LIBRARIES.iter().filter_map(|library| library.parent()));
+        if !LIBRARIES.is_empty() {
+            self.add(["--setenv".into(), "LD_LIBRARY_PATH".into(), folders.map_err(io::Error::other)?])?;
+        }
+        self.add(["--as-pid-1"])?;
+        self.pass(in_memory(&serde_json::to_vec(orders)?)?);
+        self.pass(reporter);
+        let own = self.pass(File::open(system().own_program()?)?);
+        Ok([&format!("/proc/self/fd/{own}"), ROLE_FLAG, "sandbox", "/"].map(Into::into).into())
     }
 
     fn mount(&mut self, view: View, sandbox: &Sandbox) -> Result<(), NotRun> {
@@ -94,8 +122,9 @@ pub fn start(
         return Err(files::naming(&exec)(Errno::ACCESS.into()).into());
     }
     let others = sandbox.programs.iter().map(|other| locate(other, program, &view));
-    let programs = [Ok(exec.clone())].into_iter().chain(others).collect::<Result<Vec<_>, _>>()?;
-    needs::show(&mut view, programs, &program.env);
+    let programs = others.collect::<Result<Vec<_>, _>>()?;
+    needs::show(&mut view, [&programs[..], std::slice::from_ref(&exec)].concat(), &program.env);
+    let listed = sandbox.commands.as_ref().map(|lines| show_commands(lines, program, &mut view)).transpose()?;
     // Both run outside the sandbox next time.
     [bwrap.canonicalize(), std::env::current_exe()].iter().flatten().for_each(|file| view.protect(file));
 
@@ -103,11 +132,24 @@ pub fn start(
     options.add(ALWAYS)?;
     options.add((parent == Parent::Job).then_some("--die-with-parent"))?;
     options.add((sandbox.network != Network::Host).then_some("--unshare-net"))?;
-    if sandbox.commands.is_some() || matches!(sandbox.network, Network::Meter { .. }) {
-        return Err(refusal("command sets and the meter's network are not available", "Use the host's network"));
+    let mut meter = None;
+    if let Network::Meter { port, socket } = &sandbox.network {
+        let found = socket.parent().filter(|folder| folder.is_dir()).zip(socket.file_name());
+        let missing = || refusal(format!("the meter has no socket at {}", socket.display()), "Restart the daemon");
+        let (folder, name) = found.ok_or_else(missing)?;
+        options.add(["--ro-bind".as_ref(), folder, METER.as_ref()])?;
+        meter = Some((*port, Path::new(METER).join(name)));
     }
-    program.env.iter().try_for_each(|(name, value)| options.add([OsStr::new("--setenv"), name, value]))?;
-    let command = [exec.into_os_string()].into_iter().chain(program.args.iter().map(Into::into));
+    let command: Vec<OsString> = if meter.is_some() || listed.is_some() {
+        let Program { args, env, cwd, .. } = program;
+        let exec = exec.to_string_lossy().into();
+        let program = Program { exec, args: args.clone(), env: env.clone(), cwd: cwd.clone(), sandbox: None };
+        let orders = Orders { program, meter, rules: listed.map(|listed| Rules { programs, listed }) };
+        options.enter_first(&orders, reporter.try_clone()?, &mut view)?
+    } else {
+        program.env.iter().try_for_each(|(name, value)| options.add([OsStr::new("--setenv"), name, value]))?;
+        [exec.into()].into_iter().chain(program.args.iter().map(Into::into)).collect()
+    };
     options.mount(view, sandbox)?;
     let reporter = options.pass(reporter);
     options.add(["--json-status-fd", &reporter, "--remount-ro", "/", "--chdir"])?;
@@ -124,6 +166,21 @@ pub fn start(
         Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => Err(error.into()),
         Err(error) => Err(refusal(format!("{}: {error}", bwrap.display()), "Install the package bubblewrap again")),
     }
+}
+
+/// Shows the listed programs and their scripts, read-only.
+fn show_commands(lines: &[Vec<String>], program: &Program, view: &mut View) -> Result<Vec<Listed>, NotRun> {
+    let show = |(name, args): (&String, &[String])| {
+        let file = locate(name.as_ref(), program, view).map_err(|error| match error {
+            NotRun::Spawn(error) => io::Error::new(error.kind(), format!("the command set names {error}")).into(),
+            other => other,
+        })?;
+        let listed = Listed { file, args: args.into() };
+        let script = listed.script().map(|script| program.cwd.join(script));
+        needs::show(view, script.into_iter().chain([listed.file.clone()]).collect(), &program.env);
+        Ok(listed)
+    };
+    lines.iter().filter_map(|line| line.split_first()).map(show).collect()
 }
 
 /// A program's absolute path, as seen inside.

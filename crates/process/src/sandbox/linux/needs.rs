@@ -2,8 +2,10 @@
 
 use std::{
     collections::HashSet,
+    ffi::{CStr, OsStr, c_int, c_void},
     fs::File,
     io::Read,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -68,7 +70,24 @@ pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
     }
 }
 
-fn is_python(name: &std::ffi::OsStr) -> bool {
+/// The libraries outside the system's folders that this process has loaded, as a program that embeds Ostler may.
+pub fn own_libraries() -> Vec<PathBuf> {
+    let mut names = Vec::<PathBuf>::new();
+    extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a live record with a null-ended name, and the pointer given to it below.
+        let (name, names) = unsafe { (CStr::from_ptr((*library).dlpi_name), &mut *names.cast::<Vec<PathBuf>>()) };
+        names.push(OsStr::from_bytes(name.to_bytes()).into());
+        0
+    }
+    // SAFETY: `note` runs only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
+    names.retain(|name| {
+        name.is_absolute() && !["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|it| name.starts_with(it))
+    });
+    names
+}
+
+fn is_python(name: &OsStr) -> bool {
     ["python", "pypy"].iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
