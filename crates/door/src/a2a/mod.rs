@@ -5,15 +5,18 @@ mod list;
 mod request;
 mod task;
 mod turn;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use hyper::{Request, Response, body::Incoming, header, http::uri::Authority};
 use request::{ById, Call, Sending};
 use serde_json::{Value, json};
 use task::{State, Task};
 use tokio::time::timeout;
 pub use turn::Live;
+pub use usage::Usage;
 
 use crate::{
     Host,
@@ -44,7 +47,7 @@ pub fn card<H: Host>(visit: &Visit<H>, request: &Request<Incoming>) -> Response<
     if skills.is_empty() {
         skills.push(skill("ask", "Answers a message"));
     }
-    let mut response = http::json(&json!({
+    let card = json!({
         "name": card.name,
         "description": card.description,
         "version": env!("CARGO_PKG_VERSION"),
@@ -57,8 +60,11 @@ pub fn card<H: Host>(visit: &Visit<H>, request: &Request<Incoming>) -> Response<
         "defaultInputModes": ["text/plain"],
         "defaultOutputModes": ["text/plain"],
         "skills": skills,
-    }));
+    });
+    let tag = format!("\"{}\"", hex::encode(digest(&SHA256, card.to_string().as_bytes())));
+    let mut response = http::json(&card);
     response.headers_mut().insert(header::CACHE_CONTROL, header::HeaderValue::from_static("private, max-age=60"));
+    response.headers_mut().insert(header::ETAG, tag.try_into().expect("hex is plain text"));
     response
 }
 

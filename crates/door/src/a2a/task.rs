@@ -5,6 +5,7 @@ use ostler_core::{Error, ErrorKind, Result, turn::Outcome, words};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Usage;
 use crate::Admitted;
 
 const FORMAT: u8 = 1;
@@ -75,7 +76,8 @@ impl Summary {
             Some(error) => self.fail(&stop_reason, &error),
             None => self.state = State::Completed,
         }
-        (self.usage, self.stop_reason) = (Some(json!(usage)), Some(stop_reason));
+        self.usage = Usage::serialize(&usage, serde_json::value::Serializer).ok();
+        self.stop_reason = Some(stop_reason);
     }
 
     pub fn fail(&mut self, code: &str, error: &Error) {

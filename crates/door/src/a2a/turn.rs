@@ -92,7 +92,7 @@ async fn run<H: Host>(visit: &Visit<H>, admitted: &Admitted, Live { task, cancel
         task.summary.end(outcome);
         if is_too_long {
             task.summary
-                .fail("too-much-output", &Error::failed(format!("the reply is over {} MB", LARGEST_MESSAGE >> 20)));
+                .fail("output-limit", &Error::failed(format!("the reply is over {} MB", LARGEST_MESSAGE >> 20)));
         }
     });
 }

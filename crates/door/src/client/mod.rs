@@ -169,7 +169,7 @@ impl Turn {
                 if self.shown == 0 {
                     self.show(said).await;
                 }
-                self.called.usage = TurnUsage::deserialize(&metadata["usage"]).ok();
+                self.called.usage = a2a::Usage::deserialize(&metadata["usage"]).ok();
                 self.called.stop_reason = metadata["stopReason"].as_str().map(String::from);
                 return Some(Ok(()));
             }
