@@ -10,9 +10,11 @@ use crate::{
     Error, Name,
     budget::Breach,
     documents::{Instance, LogStream, MemoryKind, Outcome, Version},
+    engine::Entry,
     lifecycle::State,
     manifest::Support,
     status::RunId,
+    store,
     turn::Ask,
     usage::Totals,
     words,
@@ -39,6 +41,11 @@ pub enum Request {
         name: Name,
         ask: Ask,
         env: Env,
+    },
+    /// About the agent's identity and sealed store.
+    Store {
+        name: Name,
+        request: store::Request,
     },
     /// `Fleet`
     List,
@@ -127,7 +134,7 @@ impl Request {
                 | Self::ListSecrets
                 | Self::ListRoutes
                 | Self::Status
-        )
+        ) || matches!(self, Self::Store { request, .. } if request.only_reads())
     }
 
     /// Whether asking twice does no more than asking once.
@@ -161,6 +168,7 @@ pub enum Adapter {
     Kind(String),
     /// An absolute path to `adapter.toml` or its folder.
     Manifest(PathBuf),
+    Engine(Box<Entry>, store::Whereabouts),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -195,6 +203,8 @@ pub struct Detail {
     pub interaction: Support,
     /// In the answer to a registration: the name had config and history already.
     pub restored: bool,
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

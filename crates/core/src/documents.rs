@@ -100,6 +100,8 @@ pub struct Instance {
     pub pid: Option<i32>,
     pub run_id: Option<String>,
     pub restart_at: Option<String>,
+    /// The address of its door, while that is open.
+    pub url: Option<String>,
     pub flawed_usage_lines: Option<LineFlaws>,
     /// Things that need the user's attention, in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -1,6 +1,11 @@
 //! What is stored about an agent. These types are part of the ledger's format: a change needs a migration.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use jiff::{Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
@@ -32,6 +37,8 @@ pub enum Origin {
     BuiltIn,
     /// A command under `ostler run`, which launches it.
     Foreground,
+    /// Its engines are in its sealed store.
+    Engine,
 }
 
 /// What a copy of an agent is run for.
@@ -42,6 +49,15 @@ pub enum Visit {
     Caller(Name),
     /// One turn of training, in this workspace.
     Rollout(PathBuf),
+}
+
+impl Visit {
+    pub fn workspace(&self) -> Option<&Path> {
+        match self {
+            Self::Caller(_) => None,
+            Self::Rollout(workspace) => Some(workspace),
+        }
+    }
 }
 
 /// A run is known by the time it began, in microseconds.
@@ -77,6 +93,10 @@ pub struct Status {
     pub sessions: BTreeMap<String, Session>,
     /// An ACP agent's prefix on the meter. It outlasts a run, since the agent may store its base URL in its sessions.
     pub session_prefix: Option<String>,
+    /// The revision of its sealed store, or 0 if it has none.
+    pub store_revision: u64,
+    /// Where the open run serves.
+    pub door: Option<SocketAddr>,
 }
 
 impl Status {

@@ -1,12 +1,12 @@
 //! Turns: what an asker sends and gets, and what is stored of a conversation.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ErrorKind, Result,
+    ErrorKind, Name, Result,
     documents::{ContextUsage, EstimateLabel},
     money::Micros,
     usage::Totals,
@@ -17,7 +17,8 @@ pub const DEFAULT_SESSION: &str = "default";
 pub const LARGEST_MESSAGE: usize = 16 << 20;
 const LONGEST_SESSION: usize = 200;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Ask {
     pub session: String,
     pub message: String,
@@ -26,6 +27,17 @@ pub struct Ask {
     pub timeout_secs: Option<u64>,
     /// Follows a turn that has begun, from its start, in place of sending the message.
     pub rejoin: Option<Mark>,
+    /// One of the agent's engines, in place of its default.
+    pub engine: Option<Name>,
+    pub rollout: Option<Rollout>,
+}
+
+/// Takes the turn on a fresh copy of the agent, which is thrown away afterwards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rollout {
+    /// The open foreground run that it is billed to and limited by.
+    pub payer: Name,
+    pub workspace: PathBuf,
 }
 
 impl Ask {
@@ -33,7 +45,11 @@ impl Ask {
         if !(1..=LONGEST_SESSION).contains(&self.session.len()) || self.session.contains(char::is_control) {
             return Err(ErrorKind::Usage.error(format!("a session's name is 1 to {LONGEST_SESSION} bytes on one line")));
         }
-        if self.message.trim().is_empty() || self.message.len() > LARGEST_MESSAGE {
+        Self::check_message(&self.message)
+    }
+
+    pub fn check_message(message: &str) -> Result<()> {
+        if message.trim().is_empty() || message.len() > LARGEST_MESSAGE {
             return Err(ErrorKind::Usage.error(format!("the message is empty or over {} MB", LARGEST_MESSAGE >> 20)));
         }
         Ok(())
@@ -41,7 +57,7 @@ impl Ask {
 }
 
 /// Where a turn began.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
     pub spawn: i64,
     pub offset: u64,
@@ -73,11 +89,19 @@ pub enum Reaction {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {
-    /// The agent's own reason, or `budget`, `timeout` or `cancelled`.
+    /// The agent's own reason, an engine's fault, or `budget`, `policy`, `timeout` or `cancelled`.
     pub stop_reason: String,
     pub usage: TurnUsage,
     /// Why the turn did not run its course, unless the asker cancelled it.
     pub cut_short: Option<crate::Error>,
+}
+
+impl Outcome {
+    /// Of a turn that was cancelled before it began.
+    pub fn cancelled() -> Self {
+        let usage = TurnUsage::between(&Totals::default(), &Totals::default());
+        Self { stop_reason: "cancelled".into(), usage, cut_short: None }
+    }
 }
 
 #[serde_with::skip_serializing_none]

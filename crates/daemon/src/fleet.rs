@@ -84,9 +84,17 @@ impl Fleet {
         let stored = match earlier {
             Some(earlier) => {
                 let Registration { config, memory, .. } = earlier.registration;
-                let Status { breaches, breach_day, delivered_files, sessions, session_prefix, .. } = earlier.status;
-                let status =
-                    Status { breaches, breach_day, delivered_files, sessions, session_prefix, ..Status::default() };
+                let Status { breaches, breach_day, delivered_files, sessions, session_prefix, store_revision, .. } =
+                    earlier.status;
+                let status = Status {
+                    breaches,
+                    breach_day,
+                    delivered_files,
+                    sessions,
+                    session_prefix,
+                    store_revision,
+                    ..Status::default()
+                };
                 StoredAgent { registration: Registration { config, memory, ..registration }, status, ..earlier }
             }
             None => {

@@ -10,6 +10,7 @@ pub mod manifest_file;
 mod seal;
 mod secrets;
 mod shared;
+mod vault;
 
 use std::{io, sync::Arc, time::Duration};
 

@@ -1,8 +1,11 @@
-//! Encryption for what a run needs across restarts: its environment and resolved keys.
+//! Encryption that shows tampering: for a run's environment and keys, and for an agent's store and records.
 
 use std::path::Path;
 
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305, aead::Aead};
+use chacha20poly1305::{
+    KeyInit, XChaCha20Poly1305,
+    aead::{Aead, Payload},
+};
 use ostler_core::{Context, Error, Result};
 use ostler_process::files::{self, Keep};
 use serde::{Serialize, de::DeserializeOwned};
@@ -27,15 +30,28 @@ impl Sealer {
         XChaCha20Poly1305::new_from_slice(&key).map(Self).cannot(format!("use the key in {}", key_file.display()))
     }
 
+    pub fn with_key(key: [u8; 32]) -> Self {
+        Self(XChaCha20Poly1305::new(&key.into()))
+    }
+
+    /// The result opens only with the same `label`.
+    pub fn seal_bytes(&self, label: &[u8], plain: &[u8]) -> Result<Vec<u8>> {
+        let nonce = random::<NONCE>()?;
+        let body = self.0.encrypt(&nonce.into(), Payload { msg: plain, aad: label }).cannot("seal")?;
+        Ok([&[FORMAT][..], &nonce[..], &body].concat())
+    }
+
+    pub fn open_bytes(&self, label: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, body) = sealed.strip_prefix(&[FORMAT])?.split_first_chunk::<NONCE>()?;
+        self.0.decrypt(&(*nonce).into(), Payload { msg: body, aad: label }).ok()
+    }
+
     pub fn seal(&self, value: &impl Serialize) -> Result<Vec<u8>> {
-        let (nonce, plain) = (random::<NONCE>()?, serde_json::to_vec(value).cannot("seal")?);
-        Ok([&[FORMAT][..], &nonce[..], &self.0.encrypt(&nonce.into(), &plain[..]).cannot("seal")?].concat())
+        self.seal_bytes(b"", &serde_json::to_vec(value).cannot("seal")?)
     }
 
     pub fn unseal<T: DeserializeOwned>(&self, sealed: &[u8]) -> Result<T> {
-        let parts = sealed.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk::<NONCE>);
-        let plain = parts.and_then(|(nonce, body)| self.0.decrypt(&(*nonce).into(), body).ok());
-        let value = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
+        let value = self.open_bytes(b"", sealed).and_then(|plain| serde_json::from_slice(&plain).ok());
         value.ok_or_else(|| Error::failed("the run's saved environment does not open with the sealing key"))
     }
 }

@@ -11,6 +11,10 @@ const LARGEST_SECRET: usize = 64 << 10;
 const SHORTEST_GUESS: usize = 8;
 const TELLING_ENDINGS: [&str; 5] = ["API_KEY", "ACCESS_KEY", "_TOKEN", "SECRET", "PASSWORD"];
 
+fn looks_secret(name: &str) -> bool {
+    TELLING_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
 fn read(file: &Path) -> Result<String> {
     if !file.exists() {
         return Ok(String::new());
@@ -67,7 +71,10 @@ impl<'a> Resolver<'a> {
 
     /// The secret that `value` refers to, or else `value` itself.
     pub fn resolve(&mut self, key: &str, value: &str) -> Result<String> {
-        let Some(name) = secret_name(value) else { return Ok(value.into()) };
+        let Some(name) = secret_name(value) else {
+            self.used.extend((looks_secret(key) && value.len() >= SHORTEST_GUESS).then(|| value.into()));
+            return Ok(value.into());
+        };
         let name_shown = excerpt(name);
         let found = match self.env.value(name) {
             Some(value) => value.to_string_lossy().into_owned(),
@@ -82,7 +89,6 @@ impl<'a> Resolver<'a> {
 
     /// What to hide in the agent's output: the secrets that were used, and others that it could come by.
     pub fn into_masks(self) -> Vec<String> {
-        let looks_secret = |name: &str| TELLING_ENDINGS.iter().any(|ending| name.ends_with(ending));
         let inherited = self.env.iter().filter(|(name, _)| name.to_str().is_some_and(looks_secret));
         let inherited = inherited.map(|(_, value)| value.to_string_lossy().into_owned());
         let stored = self.stored.into_iter().flat_map(BTreeMap::into_values).flatten();

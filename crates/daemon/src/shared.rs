@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use ostler_core::{Context, Name, Result, api::Route};
 use ostler_ledger::{Change, Ledger};
 use ostler_meter::Meter;
-use ostler_process::{StateDir, files, os, service::Service};
+use ostler_process::{StateDir, files, os, service::Service, socket};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::seal::Sealer;
+use crate::{seal::Sealer, vault::Digests};
 
 const METER_PORT: &str = "meter_port";
 const ROUTES: &str = "routes";
@@ -28,6 +28,7 @@ pub struct Shared {
     pub ledger: Arc<Ledger>,
     pub meter: Arc<Meter>,
     pub sealer: Sealer,
+    pub digests: Digests,
     /// Syncs wait for the disk, and must not take every blocking thread to do so.
     pub syncs: Semaphore,
     /// Notified when work may have left freed memory behind.
@@ -47,6 +48,7 @@ impl Shared {
         let shared = Arc::new(Self {
             meter: Meter::open(ledger.clone(), state.clone()).await?,
             sealer: Sealer::open(&state.sealing_key())?,
+            digests: Digests::default(),
             syncs: Semaphore::new(2),
             worked: Notify::new(),
             routes: Mutex::new(routes),
@@ -93,6 +95,14 @@ impl Shared {
             std::io::Result::Ok((listener.local_addr()?.port(), tokio::net::TcpListener::from_std(listener)?))
         };
         let (port, listener) = listen().cannot("open the meter's port")?;
+        let listen = |path: std::path::PathBuf| {
+            path.parent().map(files::create_dir).transpose()?;
+            let listener = socket::listen(&path)?;
+            listener.set_nonblocking(true).and_then(|()| tokio::net::UnixListener::from_std(listener))
+        };
+        tokio::spawn(
+            self.meter.clone().serve_socket(listen(self.state.meter_socket()).cannot("open the meter's socket")?),
+        );
         self.ledger.push([Change::Setting(METER_PORT, port.into())]);
         tokio::spawn(self.meter.clone().serve(listener));
         Ok(*self.meter_port.lock().insert(port))

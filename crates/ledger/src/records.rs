@@ -9,7 +9,7 @@ use crate::{AgentId, Reader};
 const PRUNE_EVERY: i64 = 61;
 
 /// The records of one kind that one caller has with one agent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Shelf {
     pub agent: AgentId,
     pub kind: &'static str,
@@ -36,10 +36,10 @@ impl Reader {
         Ok(self.rows(sql, params![shelf.agent.0, shelf.kind, shelf.owner, name], |row| row.get(0))?.pop())
     }
 
-    /// Names and bodies, newest first.
-    pub fn records(&self, shelf: &Shelf) -> Result<Vec<(String, Vec<u8>)>> {
+    /// What `read` makes of each name and body, newest first.
+    pub fn records<T>(&self, shelf: &Shelf, read: impl Fn(&str, &[u8]) -> T) -> Result<Vec<T>> {
         let sql = "SELECT name, body FROM records WHERE agent = ? AND kind = ? AND owner = ? ORDER BY id DESC LIMIT ?";
         let values = params![shelf.agent.0, shelf.kind, shelf.owner, shelf.kept.map_or(-1, i64::from)];
-        self.rows(sql, values, |row| Ok((row.get(0)?, row.get(1)?)))
+        self.rows(sql, values, |row| Ok(read(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_blob()?)))
     }
 }

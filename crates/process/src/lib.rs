@@ -6,6 +6,7 @@
 #[cfg(not(unix))]
 compile_error!("Ostler runs on Unix only; a port needs another implementation of this crate");
 
+pub mod beneath;
 pub mod files;
 pub mod foreground;
 pub mod job;

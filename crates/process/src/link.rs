@@ -49,7 +49,7 @@ pub fn start_role(program: Option<&Path>, role: &str, state: &StateDir, stdin: O
     let program = program.map_or_else(|| os::system().own_program(), |given| Ok(given.into()))?;
     let mut command = Command::new(&program);
     command.arg0("ostler").args([ROLE_FLAG, role]).arg(state.root()).current_dir("/").env_clear();
-    let kept = ["TZ", "TZDIR", "LD_LIBRARY_PATH", os::PORTABLE];
+    let kept = ["TZ", "TZDIR", "LD_LIBRARY_PATH", os::PORTABLE, crate::sandbox::LANDLOCK_ABI];
     command.envs(kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     if role != "daemon" {
         // glibc's caches of small blocks would keep each keeper from giving its start-up memory back.

@@ -34,6 +34,7 @@ pub fn enter(daemon: impl FnOnce(Arc<Service>) -> io::Result<()>) {
     let state = StateDir::new(root.into());
     let result = match role.to_str() {
         Some("launcher") => launcher::main(state),
+        Some("sandbox") => crate::sandbox::inside(),
         Some("keeper") => link::take_stdin().and_then(keeper::main),
         _ => Service::inherit(state).and_then(daemon),
     };

@@ -1,4 +1,4 @@
-//! Unix sockets at paths of any length.
+//! Listening and connecting. Unix sockets may have paths of any length.
 
 use std::{
     io,
@@ -33,4 +33,11 @@ pub fn connect(path: &Path) -> io::Result<Option<UnixStream>> {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(None),
         connected => connected.map(Some),
     }
+}
+
+/// A TCP listener that does not block, with room for many callers who come at once.
+pub fn listen_tcp(address: std::net::SocketAddr) -> io::Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind(address)?;
+    rustix::net::listen(&listener, 4096)?;
+    listener.set_nonblocking(true).map(|()| listener)
 }

@@ -39,6 +39,11 @@ impl StateDir {
         self.0.join("control.sock")
     }
 
+    /// The meter, for sandboxes with no network. It is alone in its folder.
+    pub fn meter_socket(&self) -> PathBuf {
+        self.0.join("meter").join("meter.sock")
+    }
+
     pub fn lock(&self) -> PathBuf {
         self.0.join("service.lock")
     }
@@ -87,6 +92,26 @@ impl Stall {
     /// Ostler's own lines in the agent's log. The daemon writes it.
     pub fn notes(&self) -> PathBuf {
         self.0.join("notes")
+    }
+
+    /// The agent's private key.
+    pub fn identity(&self) -> PathBuf {
+        self.0.join("identity.key")
+    }
+
+    /// Its engines, peers, policy and API routes, sealed under that key.
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store.sealed")
+    }
+
+    /// The stall of one caller or rollout.
+    pub fn guest(&self, key: &str) -> Self {
+        Self(self.0.join("guests").join(key))
+    }
+
+    /// Only a guest's home is inside its stall.
+    pub fn guest_home(&self) -> PathBuf {
+        self.0.join("home")
     }
 
     pub fn protocols(&self) -> PathBuf {

@@ -1,6 +1,7 @@
 //! A turn is one message in and one reply out, within a session. Whoever asks does it through a [`Turn`].
 
 pub mod acp;
+pub mod engine;
 
 use ostler_core::turn::{Ask, Reaction, Update};
 use tokio::sync::mpsc;
@@ -23,4 +24,11 @@ pub fn begin(ask: Ask) -> (Turn, Asker) {
     let (updates, received) = mpsc::channel(1);
     let (sent, reactions) = mpsc::unbounded_channel();
     (Turn { ask, updates, reactions }, Asker { updates: received, reactions: sent })
+}
+
+/// Passes notes on to the asker, if there are any.
+pub async fn note(updates: &mpsc::Sender<Vec<Update>>, notes: Vec<String>) {
+    if !notes.is_empty() {
+        let _ = updates.send(notes.into_iter().map(Update::Note).collect()).await;
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Permissions, SECRET_PREFIX, values};
+use super::{Network, Permissions, SECRET_PREFIX, values};
 use crate::{Name, budget::Action, lifecycle::RestartPolicy, money::Micros};
 
 pub struct Key {
@@ -34,6 +34,8 @@ const DOLLARS: Kind = ("dollars", parses::<Micros>);
 const RATE: Kind = ("dollars per million tokens", parses::<Micros>);
 const SECONDS: Kind = ("seconds", values::seconds);
 const WORDS: Kind = ("shell-quoted words, or a JSON list", |text| values::words(text).map(drop));
+
+const PATHS: Kind = ("absolute paths, shell-quoted or as a JSON list", values::paths);
 
 pub const KEYS: &[Key] = &[
     key("model", TEXT, "Passed to the agent. It also prices usage lines that name no model."),
@@ -99,4 +101,32 @@ pub const KEYS: &[Key] = &[
         ("JSON object", |text| values::mcp_servers(text).map(drop)),
         r#"MCP servers for each session: `{"NAME": {"command": "...", "args": [], "env": {}}}`."#,
     ),
+    key(
+        "serve.listen",
+        ("address, or a port on loopback", |text| values::address(text).map(drop)),
+        "Where a running engine or ACP agent serves its peers. Port 0 picks a free one. Default: it does not serve.",
+    ),
+    key("serve.description", TEXT, "What the agent card says that the agent does."),
+    key(
+        "serve.idle_secs",
+        SECONDS,
+        "How long a caller's own process of an ACP agent outlives its last turn. Default: 300.",
+    ),
+    key(
+        "turns.parallel",
+        ("1 to 65535", parses::<std::num::NonZeroU16>),
+        "How many turns of an engine or a served agent run at once. One caller gets half at most. Default: 32.",
+    ),
+    key(
+        "sandbox.enabled",
+        ("true, false", |text| values::flag(text).map(drop)),
+        "Whether the agent runs in the sandbox. Default: true for engines, served agents and rollouts.",
+    ),
+    key(
+        "sandbox.network",
+        ("host, none, meter", parses::<Network>),
+        "What a sandboxed agent can reach: any address, none, or only the meter. Default: host.",
+    ),
+    key("sandbox.read", PATHS, "Files and folders that a sandboxed agent may read."),
+    key("sandbox.write", PATHS, "Files and folders that a sandboxed agent may change."),
 ];

@@ -1,6 +1,7 @@
 //! An agent's settings: checked when they are set, stored as the text that the user gave.
 
 mod keys;
+pub mod sdk;
 pub mod values;
 
 use std::{collections::BTreeMap, str::FromStr};
@@ -40,6 +41,16 @@ words! {
         Ask = "ask",
         Deny = "deny",
         Allow = "allow",
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Network {
+        #[default]
+        Host = "host",
+        None = "none",
+        Meter = "meter",
     }
 }
 
@@ -113,6 +124,14 @@ impl Config {
 
     pub fn words(&self, key: &str) -> Option<Vec<String>> {
         values::words(self.get(key)?).ok()
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        values::flag(self.get(key)?).ok()
+    }
+
+    pub fn listen(&self) -> Option<std::net::SocketAddr> {
+        values::address(self.get("serve.listen")?).ok()
     }
 
     pub fn budget(&self) -> Budget {

@@ -1,6 +1,10 @@
 //! Readers for the kinds of config value. Each error says what is wrong and what is expected.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+};
 
 use serde::Deserialize;
 
@@ -24,6 +28,25 @@ pub fn size(text: &str) -> Result<u64, String> {
 
 pub fn absolute(text: &str) -> Result<(), String> {
     Path::new(text).is_absolute().then_some(()).ok_or_else(|| format!("'{}' is not an absolute path", excerpt(text)))
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    match &*text.trim().to_lowercase() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("'{}' is not true or false", excerpt(text))),
+    }
+}
+
+/// A port by itself is on loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.trim().trim_start_matches("localhost:").parse();
+    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.trim().parse());
+    address.map_err(|_| format!("'{}' is not an address such as 127.0.0.1:7443, or a port", excerpt(text)))
+}
+
+pub fn paths(text: &str) -> Result<(), String> {
+    words(text)?.iter().try_for_each(|path| absolute(path))
 }
 
 pub fn words(text: &str) -> Result<Vec<String>, String> {

@@ -1,7 +1,7 @@
 //! The built-in kinds, which are manifests like any other.
 
 use super::{Manifest, Node, parse};
-use crate::{ErrorKind, Result, text::not_one_of};
+use crate::{ErrorKind, Name, Result, text::not_one_of};
 
 pub const KINDS: &[(&str, &str)] = &[
     ("acp", include_str!("../../kinds/acp.toml")),
@@ -28,10 +28,16 @@ pub fn foreground() -> Result<Manifest> {
     Node::read("run", include_str!("../../kinds/run.toml"), parse::read)
 }
 
+/// The adapter of an agent that has engines. It goes by the `kind` of its default engine, if that has one.
+pub fn engine(kind: Option<&Name>) -> Result<Manifest> {
+    let manifest = Node::read("engine", include_str!("../../kinds/engine.toml"), parse::read)?;
+    Ok(Manifest { kind: kind.cloned().unwrap_or(manifest.kind.clone()), ..manifest })
+}
+
 #[test]
 fn every_kind_is_valid_and_named_as_listed() {
     for (kind, _) in KINDS {
         assert_eq!(&*built_in(kind).unwrap().kind, *kind);
     }
-    foreground().unwrap();
+    foreground().and(engine(None)).unwrap();
 }

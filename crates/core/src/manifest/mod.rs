@@ -8,7 +8,7 @@ pub mod template;
 
 use std::collections::BTreeMap;
 
-pub use kinds::{KINDS, built_in, foreground};
+pub use kinds::{KINDS, built_in, engine, foreground};
 pub use node::Node;
 use serde::{Deserialize, Serialize};
 

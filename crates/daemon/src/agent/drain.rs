@@ -30,6 +30,9 @@ impl Agent {
         let (begun, mut notes) = (tokio::time::Instant::now(), Vec::new());
         let same_process = |this: &Supervisor| this.status.spawn.id == spawn && this.status.state.is_live();
         let idle = async {
+            self.lock().hosting.draining = true;
+            let turns = self.peek().hosting.turns.clone();
+            turns.wait().await;
             if manifest.cooperative.is_some()
                 && let Err(error) = self.pause(limit.min(COMMAND_TIME) + Duration::from_secs(1)).await
             {
@@ -44,7 +47,8 @@ impl Agent {
             }
             Result::Ok(())
         };
-        let completed = tokio::time::timeout(limit, idle).await.ok().transpose()?.is_some();
+        let waited = tokio::time::timeout(limit, idle).await.ok().transpose();
+        let completed = waited.inspect_err(|_| self.lock().hosting.draining = false)?.is_some();
         if !completed {
             notes.push(format!("it was not idle after {} ms, and was stopped anyway", limit.as_millis()));
         }

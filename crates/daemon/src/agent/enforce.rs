@@ -137,6 +137,7 @@ impl Supervisor {
 
     /// Tells the keeper whether the tree should be frozen, if that has changed.
     pub(super) fn hold(&mut self) {
+        self.hold_guests();
         let guarded = self.account.is_held() && self.metering() == MeteringSource::SelfReported;
         let frozen = self.status.spawn.frozen;
         // A keeper that froze its agent while no daemon ran must not thaw it before the backlog has been counted.

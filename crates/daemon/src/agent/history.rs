@@ -11,7 +11,7 @@ use ostler_core::{
     event::{Event, Numbered},
 };
 use ostler_ledger::{AgentId, Ledger};
-use ostler_process::files;
+use ostler_process::beneath::Place;
 
 use super::Agent;
 
@@ -19,14 +19,17 @@ use super::Agent;
 const TAIL: u64 = 16 << 10;
 
 pub struct Files {
-    folder: PathBuf,
+    home: PathBuf,
     agent: AgentId,
     /// The cursor that the files are known to reach.
     written: Option<u64>,
 }
 
-fn last_cursor(path: &Path) -> Option<u64> {
-    let mut file = path.is_file().then(|| files::append(path))?.ok()?;
+const TRANSITIONS: &str = "logs/instance.log";
+const BREACHES: &str = "logs/breaches.log";
+
+fn last_cursor(home: &Path, name: &str) -> Option<u64> {
+    let mut file = home.join(name).is_file().then(|| Place::find(home, name)?.append())?.ok()?;
     let mut tail = Vec::new();
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
     file.read_to_end(&mut tail).ok()?;
@@ -35,26 +38,27 @@ fn last_cursor(path: &Path) -> Option<u64> {
 }
 
 /// Appends the whole line or none of it.
-fn append(path: &Path, record: &impl serde::Serialize, cursor: u64) -> io::Result<()> {
-    let mut file = files::append(path)?;
+fn append(home: &Path, name: &str, record: &impl serde::Serialize, cursor: u64) -> io::Result<()> {
+    let mut file = Place::find(home, name)?.append()?;
     let (length, line) = (file.metadata()?.len(), serde_json::to_string(&Numbered { record, cursor })? + "\n");
     file.write_all(line.as_bytes()).inspect_err(|_| drop(file.set_len(length)))
 }
 
 impl Files {
     pub fn new(home: PathBuf, agent: AgentId) -> Self {
-        Self { folder: home.join("logs"), agent, written: None }
+        Self { home, agent, written: None }
     }
 
     fn catch_up(&mut self, ledger: &Ledger) -> io::Result<()> {
-        let (transitions, breaches) = (self.folder.join("instance.log"), self.folder.join("breaches.log"));
-        let written =
-            self.written.get_or_insert_with(|| last_cursor(&transitions).max(last_cursor(&breaches)).unwrap_or(0));
+        let home = &self.home;
+        let written = self
+            .written
+            .get_or_insert_with(|| last_cursor(home, TRANSITIONS).max(last_cursor(home, BREACHES)).unwrap_or(0));
         for Numbered { record, cursor } in ledger.lookup().history(self.agent, *written).map_err(io::Error::other)? {
-            files::create_dir(&self.folder)?;
+            ostler_process::files::create_dir(home)?;
             match record {
-                Event::Transition(transition) => append(&transitions, &transition, cursor)?,
-                Event::BudgetBreach(breach) => append(&breaches, &breach, cursor)?,
+                Event::Transition(transition) => append(home, TRANSITIONS, &transition, cursor)?,
+                Event::BudgetBreach(breach) => append(home, BREACHES, &breach, cursor)?,
                 Event::UsageUpdate { .. } | Event::Audit(_) => {}
             }
             *written = cursor;

@@ -40,14 +40,26 @@ impl Supervisor {
         self.reread_delivery()?;
         let standing = self.account.standing();
         let outlasts_run = |breach: &&Breach| breach.limit.scope != Scope::PerRun || breach.limit.value == 0;
-        if let Some(breach) = standing.breaches.iter().find(outlasts_run).filter(|_| standing.terms.budget.is_hard()) {
+        if let Some(breach) = standing
+            .breaches
+            .iter()
+            .find(outlasts_run)
+            .filter(|_| standing.terms.budget.is_hard())
+            .or(standing.above.as_ref())
+        {
             return Err(self.over_budget("start", breach));
         }
         self.check_price(&standing.terms, self.wants_meter())?;
         let mut notes = Vec::new();
         let plan = self.plan(env, None, &mut notes)?;
-        let run = RunId(self.shared.new_id());
+        let run = self.guest.as_ref().map_or_else(|| RunId(self.shared.new_id()), |guest| guest.run);
+        let listener = self.bind_door(self.config.listen())?;
         self.install(plan, run, true)?;
+        self.open_hosting();
+        if let Some(listener) = listener {
+            self.open_door(listener).inspect_err(|_| self.close_run())?;
+            notes.extend(self.door_notes());
+        }
         self.account.set_run(Some(run));
         (self.status.run, self.status.streak) = (run, Default::default());
         (self.status.flaws, self.status.ended_by) = (LineFlaws::default(), None);
@@ -82,7 +94,7 @@ impl Supervisor {
     fn install(&mut self, plan: Plan, run: RunId, is_new: bool) -> Result<()> {
         let meter = &self.shared.meter;
         let lane = |(_, target): &(String, Target)| {
-            Ok(Lane::new(self.account.clone(), run, Upstream::new(target.clone())?, None))
+            Ok(Lane::new(self.account.clone(), run, Upstream::new(target.clone())?, self.model_gate()?))
         };
         let lanes = plan.lanes.iter().map(lane).collect::<Result<Vec<_>>>()?;
         if is_new {
@@ -111,6 +123,7 @@ impl Supervisor {
         for (prefix, _) in self.run.take().iter().flat_map(|run| &run.plan.lanes) {
             self.shared.meter.close_lane(prefix);
         }
+        self.close_hosting();
         self.status.restart_at = None;
         self.account.set_run(None);
         self.unsaved.push(Change::Seal(self.account.id, None));
@@ -122,7 +135,7 @@ impl Supervisor {
         self.status.spawn = Spawn { id: self.shared.new_id(), ..Spawn::default() };
         self.transition(Trigger::Start, Cause::command("start"));
         let mut live = Live::new(self.stall().protocol(self.status.spawn.id), 0);
-        if self.registration.origin != Origin::Foreground {
+        if !matches!(self.registration.origin, Origin::Foreground | Origin::Engine) {
             // No process may exist that the ledger does not know to look for.
             let ledger = self.shared.ledger.clone();
             live.step = Some(self.later(async move { ledger.flush().await }, |this, committed| {
@@ -132,6 +145,10 @@ impl Supervisor {
             }));
         }
         self.live = Some(live);
+        if self.is_engine() {
+            self.status.spawn.started_at = Some(jiff::Timestamp::now());
+            self.become_ready();
+        }
         self.enforce();
     }
 
@@ -173,6 +190,8 @@ impl Supervisor {
             self.install(plan, self.status.run, false)?;
             if moved { Err(Error::failed("another program has taken the meter's port")) } else { Ok(()) }
         });
+        self.open_hosting();
+        self.reopen_door();
         if !self.status.state.is_live() {
             return if self.run.is_some() { self.schedule_restart() } else { self.close_run() };
         }
@@ -183,6 +202,8 @@ impl Supervisor {
         }
         if self.registration.origin == Origin::Foreground {
             self.watch_owner();
+        } else if self.is_engine() {
+            self.enforce();
         } else if socket::connect(&stall.socket()).ok().flatten().is_none_or(|stream| self.attach(stream).is_err()) {
             self.attend(None);
         }

@@ -131,6 +131,7 @@ impl Supervisor {
             this.housekeeping = None;
             this.notes.take_if(|notes| notes.is_flushed());
             this.forget_committed_lines();
+            this.forget_committed_records();
             tokio::spawn(async move {
                 let (committed, _turn) = (shared.ledger.flush().await.is_ok(), shared.syncs.acquire().await);
                 let _ = tokio::task::spawn_blocking(move || {

@@ -8,14 +8,19 @@ mod checks;
 mod drain;
 mod ending;
 mod enforce;
+mod engine;
 mod foreground;
 mod history;
+mod hosting;
 mod ingest;
 mod launch;
 mod link;
 mod pause;
 mod plan;
+mod policy;
 mod settings;
+mod store;
+mod turn;
 mod verbs;
 mod view;
 
@@ -59,6 +64,8 @@ struct Inner {
     supervisor: RwLock<Supervisor>,
     changed: watch::Sender<()>,
     history: tokio::sync::Mutex<history::Files>,
+    /// Held while the sealed store is being changed.
+    editing: tokio::sync::Mutex<()>,
 }
 
 pub struct Supervisor {
@@ -75,6 +82,10 @@ pub struct Supervisor {
     /// Present while the state is live.
     live: Option<link::Live>,
     retired: bool,
+    hosting: hosting::Hosting,
+    /// Present if this is a copy of an agent, run for a caller or a rollout.
+    guest: Option<hosting::Guest>,
+    sealed: store::Opened,
 
     saved: Status,
     unsaved: Vec<Change>,
@@ -96,32 +107,48 @@ impl Agent {
         let StoredAgent { id, name, registration, status, sealed, .. } = stored;
         let config = registration.config.over(&registration.manifest.delivery.defaults);
         let account = Arc::new(Account::load(id, &status, Terms::of(&config), &shared.ledger.lookup())?);
-        let agent = Self(Arc::new_cyclic(|this| Inner {
+        let agent = Self::new(shared, name, registration, status, account, None);
+        agent.lock().adopt(sealed);
+        agent.lock().adopt_guests()?;
+        agent.settle_soon();
+        Ok(agent)
+    }
+
+    fn new(
+        shared: &Arc<Shared>,
+        name: Name,
+        registration: Registration,
+        status: Status,
+        account: Arc<Account>,
+        guest: Option<hosting::Guest>,
+    ) -> Self {
+        Self(Arc::new_cyclic(|this| Inner {
             name: name.clone(),
             changed: watch::Sender::new(()),
-            history: tokio::sync::Mutex::new(history::Files::new(shared.state.home(&name), id)),
+            history: tokio::sync::Mutex::new(history::Files::new(shared.state.home(&name), account.id)),
+            editing: Default::default(),
             supervisor: RwLock::new(Supervisor {
                 shared: shared.clone(),
                 this: this.clone(),
                 name,
+                config: registration.config.over(&registration.manifest.delivery.defaults),
                 registration,
-                config,
-                history_behind: status.spawn.id != 0,
+                history_behind: status.spawn.id != 0 && guest.is_none(),
                 saved: status.clone(),
                 status,
                 account,
                 run: None,
                 live: None,
                 retired: false,
+                hosting: Default::default(),
+                guest,
+                sealed: Default::default(),
                 unsaved: Vec::new(),
                 ticket: 0,
                 notes: None,
                 housekeeping: None,
             }),
-        }));
-        agent.lock().adopt(sealed);
-        agent.settle_soon();
-        Ok(agent)
+        }))
     }
 
     pub fn name(&self) -> &Name {
@@ -182,6 +209,9 @@ impl Drop for Guard<'_> {
             this.saved = this.status.clone();
             this.unsaved.push(Change::Status(this.account.id, this.status.clone().into()));
         }
+        if let Some(guest) = &this.guest {
+            this.unsaved = this.unsaved.drain(..).filter_map(|change| guest.redirect(&this.account, change)).collect();
+        }
         if this.unsaved.iter().any(|change| matches!(change, Change::Event(..))) {
             this.history_behind = true;
             self.agent.settle_soon();
@@ -208,7 +238,7 @@ impl Supervisor {
     }
 
     pub fn stall(&self) -> Stall {
-        self.shared.state.stall(&self.name)
+        self.guest.as_ref().map_or_else(|| self.shared.state.stall(&self.name), |guest| guest.stall.clone())
     }
 
     fn agent(&self) -> Agent {
@@ -216,7 +246,7 @@ impl Supervisor {
     }
 
     fn home(&self) -> PathBuf {
-        self.shared.state.home(&self.name)
+        self.guest.as_ref().map_or_else(|| self.shared.state.home(&self.name), |guest| guest.stall.guest_home())
     }
 
     /// Awaits `work`, then hands its result to `then` under the lock.
@@ -245,8 +275,9 @@ impl Supervisor {
     }
 
     fn notes(&mut self) -> &mut Writer {
-        let open = || Writer::new(self.shared.state.stall(&self.name).notes(), Some(self.config.log_size()));
-        self.notes.get_or_insert_with(open)
+        let notes =
+            self.notes.take().unwrap_or_else(|| Writer::new(self.stall().notes(), Some(self.config.log_size())));
+        self.notes.insert(notes)
     }
 
     fn mask(&self, text: &str) -> String {

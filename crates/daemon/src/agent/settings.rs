@@ -28,7 +28,11 @@ impl Supervisor {
         let (agent, name, registration) = (self.account.id, self.name.clone(), self.registration.clone().into());
         self.unsaved.push(Change::Register { agent, name, registration });
         self.config = self.registration.config.over(&self.registration.manifest.delivery.defaults);
-        self.account.set_terms(Terms::of(&self.config));
+        // A guest's terms are its caller's, which its host looks after.
+        if self.guest.is_none() {
+            self.account.set_terms(Terms::of(&self.config));
+            self.store_changed();
+        }
         self.enforce();
     }
 
@@ -57,12 +61,18 @@ impl Supervisor {
             && config.parsed(key).is_some_and(|route: Name| !self.shared.routes().contains_key(&route))
         {
             notes.push("it cannot start yet: there is no such route; `ostler route add` makes it".into());
-        } else if self.status.state.is_live() && !APPLY_AT_ONCE.iter().any(|start| key.starts_with(start)) {
+        } else if self.status.state.is_live() && !self.applies_at_once(key) {
             notes.push("the agent gets this at its next start".into());
         }
         self.registration.config = config;
         self.save_registration();
         Ok(notes)
+    }
+
+    /// An engine is launched afresh for each turn.
+    fn applies_at_once(&self, key: &str) -> bool {
+        let is_read_at_start = ["serve.listen", "turns.parallel"].contains(&key);
+        APPLY_AT_ONCE.iter().any(|start| key.starts_with(start)) || (self.is_engine() && !is_read_at_start)
     }
 
     fn entry(&self, key: &str, value: &str) -> ConfigEntry {
@@ -155,6 +165,6 @@ impl Supervisor {
     }
 
     pub fn uses_route(&self, route: &str) -> bool {
-        self.config.get("metering.route").map(str::trim) == Some(route)
+        self.config.get("metering.route").map(str::trim) == Some(route) || self.engines_use_route(route)
     }
 }

@@ -30,7 +30,7 @@ impl Agent {
     pub fn suits(&self, verb: &Verb) -> bool {
         let this = self.peek();
         let (state, manifest) = (this.status.state, &this.registration.manifest);
-        let launchable = manifest.start.is_some() || this.config.get("acp.command").is_some();
+        let launchable = manifest.start.is_some() || this.is_engine() || this.config.get("acp.command").is_some();
         match verb {
             Verb::Start { .. } => launchable && !state.is_live(),
             Verb::Restart { .. } => launchable && this.status.run_is_open(),
@@ -78,7 +78,7 @@ impl Agent {
             Origin::Foreground => {
                 Err(ErrorKind::Unsupported.error(format!("only `ostler run` starts '{}'", self.name())))
             }
-            Origin::File(_) | Origin::BuiltIn => Ok(()),
+            Origin::File(_) | Origin::BuiltIn | Origin::Engine => Ok(()),
         }
     }
 
@@ -127,6 +127,7 @@ impl Agent {
             let stalled = this.live.as_ref().is_some_and(|live| live.stalled);
             (this.status.state != State::Stopping || stalled).then_some(stalled)
         });
+        let gone = async { (gone.await, self.emptied().await).0 };
         match timeout(window.saturating_add(CONFIRMATION), gone).await {
             Ok(false) if begun.elapsed() < window => Ok(Vec::new()),
             Ok(false) => Ok(vec![format!("it had not ended after {} s, and was killed", window.as_secs())]),
@@ -155,6 +156,9 @@ impl Agent {
                     return Err(this.wrong_state("send to"));
                 }
                 let Registration { manifest, origin, .. } = &this.registration;
+                if *origin == Origin::Engine {
+                    return Err(unsupported("an engine takes turns").hint("use `ostler agent ask`"));
+                }
                 if manifest.interaction.here() == Support::Unsupported || *origin == Origin::Foreground {
                     return Err(unsupported("its adapter does not support interaction here"));
                 }

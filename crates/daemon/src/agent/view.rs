@@ -19,6 +19,7 @@ impl Supervisor {
             pause: manifest.pause.here(),
             interaction: manifest.interaction.here(),
             restored: false,
+            notes: Vec::new(),
         }
     }
 
@@ -27,7 +28,7 @@ impl Supervisor {
         let live = status.state.is_live();
         let supervision = match self.registration.origin {
             Origin::Foreground => Supervision::Session,
-            Origin::File(_) | Origin::BuiltIn => Supervision::Detached,
+            Origin::File(_) | Origin::BuiltIn | Origin::Engine => Supervision::Detached,
         };
         Instance {
             name: self.name.clone(),
@@ -45,6 +46,7 @@ impl Supervisor {
             pid: status.spawn.process.as_ref().filter(|_| live).map(|process| process.pid),
             run_id: status.run_is_open().then(|| status.run.to_string()),
             restart_at: status.restart_at.map(|at| format!("{at:.0}")),
+            url: self.hosting.address().map(|address| format!("https://{address}/")),
             flawed_usage_lines: (status.flaws != LineFlaws::default()).then(|| status.flaws.clone()),
             warnings: self.warnings(&standing),
             budget: BudgetView::of(&standing.terms.budget, &standing.spent, standing.breaches),
@@ -86,6 +88,7 @@ impl Supervisor {
             ));
         }
         warnings.extend(self.lane_refusal().map(|why| format!("a call was refused: {why}")));
+        warnings.extend(self.hosting.trouble.clone());
         warnings.extend(self.shared.ledger.health().err().map(|error| error.to_string()));
         warnings
     }

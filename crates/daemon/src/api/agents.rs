@@ -13,15 +13,17 @@ use super::connection::Outgoing;
 use crate::{agent::Supervisor, fleet::Fleet, manifest_file};
 
 pub async fn register(fleet: &Fleet, name: Name, adapter: Adapter) -> Result<Detail> {
-    let (manifest, origin) = match adapter {
-        Adapter::Kind(kind) => (manifest::built_in(&kind)?, Origin::BuiltIn),
+    let restored = fleet.check_known(Some(&name)).is_ok();
+    let (agent, notes) = match adapter {
+        Adapter::Kind(kind) => (fleet.register(name, Origin::BuiltIn, manifest::built_in(&kind)?).await?, Vec::new()),
         Adapter::Manifest(path) => {
             let file = manifest_file::locate(path);
-            (manifest_file::read(&file)?, Origin::File(file))
+            let manifest = manifest_file::read(&file)?;
+            (fleet.register(name, Origin::File(file), manifest).await?, Vec::new())
         }
+        Adapter::Engine(entry, at) => super::store::register_engine(fleet, name, *entry, at).await?,
     };
-    let restored = fleet.check_known(Some(&name)).is_ok();
-    Ok(Detail { restored, ..fleet.register(name, origin, manifest).await?.peek().detail() })
+    Ok(Detail { restored, notes, ..agent.peek().detail() })
 }
 
 pub async fn list(fleet: &Fleet) -> documents::Fleet {

@@ -5,6 +5,7 @@ mod ask;
 mod connection;
 mod events;
 mod logs;
+mod store;
 
 use std::{sync::Arc, time::Duration};
 
@@ -79,7 +80,8 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
     match request {
         Request::Register { name, adapter } => to.reply(agents::register(fleet, name, adapter).await?).await,
         Request::Act { names, verb } => agents::act(fleet, names, verb, to).await,
-        Request::Ask { name, ask, env } => ask::relay(fleet.get(&name)?, ask, env, from, to).await,
+        Request::Ask { name, ask, env } => ask::relay(fleet, &name, ask, env, from, to).await,
+        Request::Store { name, request } => store::answer(fleet, name, request, from, to).await,
         Request::List => to.reply(agents::list(fleet).await).await,
         Request::Show { name } => {
             let agent = fleet.get(&name)?;
@@ -149,7 +151,7 @@ async fn set_route(fleet: &Fleet, name: Name, route: Option<Route>) -> Result<()
         None => {
             if let Some(user) = fleet.all().iter().find(|agent| agent.peek().uses_route(&name)) {
                 let error = ErrorKind::Conflict.error(format!("'{}' uses the route '{name}'", user.name()));
-                return Err(error.hint("unset its metering.route first"));
+                return Err(error.hint("unset its metering.route, or its engine's model, first"));
             }
             routes
                 .remove(&name)

@@ -60,7 +60,7 @@ fn row(call: &Call) -> [String; 8] {
     let unpriced = if call.outcome == Outcome::Unmetered { "—" } else { "unpriced" };
     [
         at.strftime(format).to_string(),
-        call.instance.to_string(),
+        call.caller.as_ref().map_or(call.instance.to_string(), |caller| format!("{} for {caller}", call.instance)),
         if call.model.is_empty() { call.path.clone() } else { call.model.clone() },
         grouped(call.input_tokens),
         grouped(call.output_tokens),

@@ -6,6 +6,7 @@ mod output;
 mod adapter;
 mod agent;
 mod calls;
+mod conversation;
 mod daemon;
 mod demo;
 mod events;
@@ -13,6 +14,7 @@ mod reference;
 mod route;
 mod run;
 mod secret;
+mod store;
 mod when;
 
 use std::process::ExitCode;
@@ -38,6 +40,20 @@ enum Command {
     /// Write an adapter for a program of your own, and check it
     #[command(subcommand)]
     Adapter(adapter::Command),
+    /// Seal and change the programs that an agent runs once for each turn
+    #[command(subcommand)]
+    Engine(store::engine::Command),
+    Identity(store::identity::Args),
+    /// Pair an agent with its callers, and with those that it calls
+    #[command(subcommand)]
+    Peer(store::peer::Command),
+    /// Say who may ask an agent, and what it may use
+    #[command(subcommand)]
+    Policy(store::policy::Command),
+    /// Put an HTTP service of your own behind an agent's door
+    #[command(subcommand)]
+    Api(store::api::Command),
+    Call(store::call::Args),
     Calls(calls::Args),
     Events(events::Args),
     /// Keep the values that `secret:NAME` refers to
@@ -75,6 +91,12 @@ fn run(command: Command) -> Result<()> {
         Command::Run(args) => run::run(&Client::from_env()?, args),
         Command::Agent(command) => agent::run(&Client::from_env()?, command),
         Command::Adapter(command) => adapter::run(command),
+        Command::Engine(command) => store::engine::run(&Client::from_env()?, command),
+        Command::Identity(args) => store::identity::run(&Client::from_env()?, args),
+        Command::Peer(command) => store::peer::run(&Client::from_env()?, command),
+        Command::Policy(command) => store::policy::run(&Client::from_env()?, command),
+        Command::Api(command) => store::api::run(&Client::from_env()?, command),
+        Command::Call(args) => store::call::run(&Client::from_env()?, args),
         Command::Calls(args) => calls::run(&Client::from_env()?, args),
         Command::Events(args) => events::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),

@@ -30,8 +30,11 @@ pub const LIMIT: Duration = Duration::from_secs(30);
 pub const CALL_TOKENS: (u64, u64) = (30, 70);
 const POLL: Duration = Duration::from_millis(25);
 const KEY_SECRET: &str = "OSTLER_KIT_KEY";
+
 /// A program that takes its provider from one of these, and not from its adapter, also reaches the stand-in.
-const SDK_VARIABLES: [&str; 4] = ["OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"];
+fn sdk_variables() -> impl Iterator<Item = &'static str> {
+    ostler_core::config::sdk::ALL.iter().flat_map(|sdk| sdk.base_urls).copied()
+}
 
 /// It runs each line of its input as a shell command.
 const STAND_IN: &str = r#"
@@ -98,14 +101,14 @@ impl Rig {
     fn start_provider(&mut self) -> Result<()> {
         let bypass = self.bypass.clone();
         let provider = Provider::start(move |path, _| {
-            if let Some(variable) = SDK_VARIABLES.iter().find(|name| path.split('/').nth(1) == Some(name)) {
-                let _ = bypass.set((*variable).into());
+            if let Some(variable) = sdk_variables().find(|name| path.split('/').nth(1) == Some(name)) {
+                let _ = bypass.set(variable.into());
             }
             CALL_TOKENS
         })?;
         let url = provider.url();
-        let variables = SDK_VARIABLES.map(|name| (name, format!("{url}/{name}")));
-        for (name, value) in variables.into_iter().chain([(KEY_SECRET, "the-stand-in-takes-any-key".into())]) {
+        let variables = sdk_variables().map(|name| (name, format!("{url}/{name}")));
+        for (name, value) in variables.chain([(KEY_SECRET, "the-stand-in-takes-any-key".into())]) {
             self.env.extend([(name.into(), value.into())]);
         }
         // With a key held by the meter, the program's usual key variables hold a dummy.

@@ -1,7 +1,5 @@
 //! What a turn came to. The meter's word counts for more than the agent's, which may call anything a normal end.
 
-use std::time::Duration;
-
 use ostler_core::{
     Error, ErrorKind, Result,
     turn::{Mark, Outcome, TurnUsage},
@@ -10,10 +8,10 @@ use ostler_meter::Setbacks;
 use ostler_turn::acp::{self, Failure};
 use serde_json::Value;
 
-use crate::agent::{Agent, Supervisor};
-
-/// How long a finished turn waits for calls still in flight, so that its cost includes them.
-const SIDE_CALLS: Duration = Duration::from_secs(2);
+use crate::agent::{
+    Agent, Supervisor,
+    turn::{CAPPED, SIDE_CALLS, was_refused},
+};
 
 /// How following a turn ended.
 pub enum End {
@@ -46,12 +44,13 @@ impl Agent {
             let breach = standing.barred_by().or(this.status.ended_by);
             (breach, this.setbacks(), this.lane_refusal(), this.status.failed_cause.clone())
         };
-        // An agent that got an answer from its model can do without a probe or a report that was refused.
-        let was_refused =
-            after.unpriced > before.unpriced || (after.unmeterable > before.unmeterable && !reached_model);
+        let was_refused = was_refused(before, after, reached_model);
+        if let Some(why) = refusal.as_ref().filter(|_| after.forbidden > before.forbidden && !reached_model) {
+            return cut("policy", Some(Error::failed(why).hint("`ostler policy explain` says why")));
+        }
         if breach.is_some() || was_refused || after.curtailed > before.curtailed {
             let why = breach.map(|it| it.to_string()).or(refusal.filter(|_| was_refused));
-            let why = why.as_deref().unwrap_or("a reply reached the output cap that the rest of the budget could buy");
+            let why = why.as_deref().unwrap_or(CAPPED);
             let mut error = ErrorKind::Budget.error(format!("the budget cut the turn short: {why}"));
             if standing.spent.cumulative.estimates > mark.spent_before.estimates {
                 error = error.hint(format!("a call was charged by estimate; see `ostler calls --agent {name}`"));

@@ -1,6 +1,6 @@
 //! Taking a turn: waiting for the floor, sending the message, and relaying between the agent and the asker.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use ostler_core::{
     Context, Error, ErrorKind, Result,
@@ -13,18 +13,12 @@ use ostler_turn::{Turn, acp::say};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{follower::Follower, outcome::End};
-use crate::agent::{Agent, Supervisor};
+use crate::agent::{
+    Agent, Supervisor,
+    turn::{deadline, sleep_until},
+};
 
 impl Supervisor {
-    fn check_can_take_turn(&self) -> Result<()> {
-        self.check_budget("ask").map_err(Error::at_a_limit)?;
-        match self.status.state {
-            State::Running => Ok(()),
-            State::Paused => Err(self.wrong_state("ask").hint(format!("run `ostler agent resume {}`", self.name))),
-            _ => Err(self.wrong_state("ask")),
-        }
-    }
-
     /// Sends the message, or finds the turn that `rejoin` marks.
     fn follower(&mut self, prompt: impl FnOnce() -> say::Call, rejoin: Option<Mark>) -> Result<Follower> {
         let masker = self.run.as_ref().map(|run| run.masker.clone());
@@ -60,16 +54,9 @@ impl Supervisor {
 }
 
 impl Agent {
-    /// The one way to take a turn. The agent is started with `env` if it is not running.
-    pub async fn take_turn(&self, mut turn: Turn, env: Arc<Env>) -> Result<Outcome> {
-        turn.ask.check()?;
-        if !self.peek().speaks_acp() {
-            let error =
-                ErrorKind::Unsupported.error(format!("'{}' does not take turns: it does not speak ACP", self.name()));
-            return Err(error.hint("`ostler agent send` writes to its standard input"));
-        }
-        let deadline =
-            turn.ask.timeout_secs.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
+    /// The agent is started with `env` if it is not running.
+    pub(in crate::agent) async fn acp_turn(&self, mut turn: Turn, env: Arc<Env>) -> Result<Outcome> {
+        let deadline = deadline(&turn.ask);
         let (session, rejoins) = (turn.ask.session.clone(), turn.ask.rejoin.is_some());
         let (_floor, session) = tokio::select! {
             prepared = self.take_floor(&session, rejoins, env, &turn.updates) => prepared?,
@@ -128,24 +115,8 @@ impl Agent {
         if self.lock().talk().is_some_and(|talk| talk.forgotten.extract_if(.., |name| name == session).count() > 0) {
             notes.push(format!("the agent could not load the session '{session}', so it starts without its history"));
         }
-        if !notes.is_empty() {
-            let _ = updates.send(notes.into_iter().map(Update::Note).collect()).await;
-        }
+        ostler_turn::note(updates, notes).await;
         Ok((floor, id))
-    }
-
-    async fn start_for_turn(&self, env: Arc<Env>) -> Result<Vec<String>> {
-        let is_ending = |this: &Supervisor| this.live.is_some() && this.status.spawn.stop.is_some();
-        self.wait_until(|this| (!is_ending(this)).then_some(())).await;
-        let mut notes = Vec::new();
-        if self.peek().status.restart_at.is_some() {
-            // A restart keeps its run, and with it the run's budget.
-            self.lock().restart();
-        } else if !self.peek().status.state.is_live() {
-            notes = self.lock().start(env).map_err(Error::at_a_limit)?;
-        }
-        self.started().await?;
-        self.peek().check_can_take_turn().map(|()| notes)
     }
 
     /// Also returns `cancelled` or `timeout` if the turn was called off.
@@ -252,12 +223,5 @@ impl Agent {
             |this: &Supervisor| this.status.spawn.conversation.turn_offset >= mark.offset || this.has_halted(&mark);
         self.wait_until(|this| has_begun(this).then_some(())).await;
         Ok(())
-    }
-}
-
-async fn sleep_until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep_until(deadline).await,
-        None => std::future::pending().await,
     }
 }

@@ -2,30 +2,36 @@
 
 use std::time::Duration;
 
-use ostler_core::{Error, Name, Result, api::Env, config::secret_name, manifest::MeteringSource, status::Origin};
+use ostler_core::{
+    Error, Name, Result,
+    api::Env,
+    config::{Config, sdk, secret_name},
+    manifest::MeteringSource,
+    status::Origin,
+};
 use ostler_meter::Target;
 
 use super::{DUMMY_KEY, Plan, Values};
 use crate::{agent::Supervisor, seal, secrets::Resolver};
 
-const KEY_VARIABLES: [&str; 3] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"];
-/// For each provider's SDKs: the variables that move them, and where they go otherwise.
-const SDKS: [(&[&str], &str); 3] = [
-    (&["OPENAI_BASE_URL", "OPENAI_API_BASE"], "https://api.openai.com/v1"),
-    (&["ANTHROPIC_BASE_URL"], "https://api.anthropic.com"),
-    (&["GOOGLE_GEMINI_BASE_URL"], "https://generativelanguage.googleapis.com"),
-];
+/// Where calls go, and with which key.
+pub struct Provider {
+    pub url: Option<String>,
+    pub key: Option<String>,
+    /// The `secret:NAME` that the key came from.
+    reference: Option<String>,
+}
 
 impl Plan {
     /// Returns the lane's base URL. Its prefix is new unless one is `kept`.
-    fn add_lane(&mut self, target: Target, kept: Option<String>) -> Result<String> {
+    pub fn add_lane(&mut self, target: Target, kept: Option<String>) -> Result<String> {
         let prefix = kept.map_or_else(|| seal::random::<16>().map(hex::encode), Ok)?;
         let url = format!("http://127.0.0.1:{}/{prefix}", self.port);
         self.lanes.push((prefix, target));
         Ok(url)
     }
 
-    fn reach_meter_directly(&mut self) {
+    pub fn reach_meter_directly(&mut self) {
         let direct = match self.inherited("no_proxy").or(self.inherited("NO_PROXY")) {
             Some("*") => "*".into(),
             Some(listed) => format!("{listed},127.0.0.1"),
@@ -39,7 +45,8 @@ impl Plan {
 impl Supervisor {
     /// How usage is counted in the open run, or else in the next.
     pub(in crate::agent) fn metering(&self) -> MeteringSource {
-        match self.run.as_ref().map_or_else(|| self.wants_meter(), |run| !run.plan.lanes.is_empty()) {
+        match self.run.as_ref().map_or_else(|| self.wants_meter(), |run| self.is_engine() || !run.plan.lanes.is_empty())
+        {
             true => MeteringSource::Observed,
             false => MeteringSource::SelfReported,
         }
@@ -52,6 +59,32 @@ impl Supervisor {
         manifest.metering == MeteringSource::Observed || (self.speaks_acp() && has_provider)
     }
 
+    /// An engine's sealed route is all that counts. Otherwise the user's keys come first, then their route, then defaults.
+    pub(in crate::agent) fn provider(
+        &self,
+        sealed: Option<&Name>,
+        defaults: &Config,
+        secrets: &mut Resolver<'_>,
+    ) -> Result<Provider> {
+        let route = sealed.cloned().or(self.config.parsed("metering.route")).map(|name| {
+            let setting = if sealed.is_some() { "the engine's model" } else { "metering.route" };
+            let error = Error::failed(format!("{setting} names '{name}', which is not a route"));
+            self.shared.routes().remove(&name).ok_or_else(|| error.hint("add it with `ostler route add`"))
+        });
+        let (route_url, route_key) = route.transpose()?.map_or((None, None), |route| (Some(route.url), route.key));
+        let own = |config: &Config, key| config.get(key).filter(|_| sealed.is_none()).map(String::from);
+        let url = own(&self.registration.config, "metering.upstream_base_url").or(route_url);
+        let reference = own(&self.config, "metering.api_key").or(route_key);
+        let key = reference.as_ref().map(|reference| secrets.resolve("the provider key", reference)).transpose()?;
+        Ok(Provider { url: url.or(own(defaults, "metering.upstream_base_url")), key, reference })
+    }
+
+    pub(in crate::agent) fn target(&self, url: &str, provider: &Provider, inherited: &Env) -> Target {
+        let network = inherited.iter().filter(|(name, _)| name.to_str().is_some_and(Target::shapes_network));
+        let timeout = Duration::from_secs(self.config.parsed("metering.timeout_secs").unwrap_or(900));
+        Target { url: url.into(), key: provider.key.clone(), timeout, network: network.cloned().collect() }
+    }
+
     pub(super) fn plan_metering(
         &self,
         plan: &mut Plan,
@@ -59,32 +92,24 @@ impl Supervisor {
         values: &mut Values,
         secrets: &mut Resolver<'_>,
     ) -> Result<()> {
-        let route = self.config.parsed::<Name>("metering.route").map(|name| {
-            let error = Error::failed(format!("metering.route names '{name}', which is not a route"));
-            self.shared.routes().remove(&name).ok_or_else(|| error.hint("add it with `ostler route add`"))
-        });
-        let route = route.transpose()?;
-        let own_url = self.registration.config.get("metering.upstream_base_url");
-        let url = own_url.or(route.as_ref().map(|route| &*route.url)).or(self.config.get("metering.upstream_base_url"));
-        let reference = self.config.get("metering.api_key").or(route.as_ref().and_then(|route| route.key.as_deref()));
-        let key = reference.map(|reference| secrets.resolve("the provider key", reference)).transpose()?;
         let delivery = &self.registration.manifest.delivery;
+        let provider = self.provider(None, &delivery.defaults, secrets)?;
+        let (url, key, reference) = (provider.url.as_deref(), &provider.key, provider.reference.as_deref());
         if let Some(key) = &key {
             plan.hide(|name, value| Some(name) == reference.and_then(secret_name) || value.trim() == key.trim());
             values.insert("metering.api_key".into(), DUMMY_KEY.into());
             if !delivery.delivers("metering.api_key") {
-                KEY_VARIABLES.iter().for_each(|name| plan.set(name, DUMMY_KEY));
+                sdk::ALL.iter().for_each(|sdk| plan.set(sdk.key, DUMMY_KEY));
             }
         }
-        let network = plan.inherited.iter().filter(|(name, _)| name.to_str().is_some_and(Target::shapes_network));
-        let network: Env = network.cloned().collect();
-        let has_proxy = network.iter().any(|(name, _)| name.to_ascii_uppercase().to_string_lossy().ends_with("_PROXY"));
+        let inherited = plan.inherited.clone();
+        let mut names = inherited.iter().filter_map(|(name, _)| name.to_str());
+        let has_proxy = names.any(|name| Target::shapes_network(name) && name.to_uppercase().ends_with("_PROXY"));
         // An ACP agent may also find a proxy in its workspace's .env.
         if has_proxy || self.speaks_acp() {
             plan.reach_meter_directly();
         }
-        let timeout = Duration::from_secs(self.config.parsed("metering.timeout_secs").unwrap_or(900));
-        let target = |url: &str| Target { url: url.into(), key: key.clone(), timeout, network: network.clone() };
+        let target = |url: &str| self.target(url, &provider, &inherited);
         let no_provider = || {
             Error::failed(format!(
                 "'{}' needs metering.upstream_base_url, the provider to send its calls to",
@@ -99,7 +124,7 @@ impl Supervisor {
                 return Err(no_provider());
             }
             plan.port = self.shared.serve_meter()?;
-            for (names, provider) in SDKS {
+            for sdk::Sdk { base_urls: names, provider, .. } in sdk::ALL {
                 let before = names.iter().find_map(|name| plan.inherited(name));
                 let lane = plan.add_lane(target(url.or(before).unwrap_or(provider)), kept(plan.lanes.len()))?;
                 names.iter().for_each(|name| plan.set(name, &lane));

@@ -1,10 +1,17 @@
 //! From a manifest, config and the caller's environment to the exact process to launch.
 
+mod confine;
 mod delivery;
 mod metering;
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+pub use delivery::Rendered;
 use ostler_core::{
     Context, Error, Result,
     api::Env,
@@ -16,16 +23,16 @@ use ostler_core::{
     status::Origin,
 };
 use ostler_meter::Target;
-use ostler_process::{files, os, protocol::Program};
+use ostler_process::{files, os, protocol::Program, sandbox::Sandbox};
 use serde::{Deserialize, Serialize};
 
 use super::Supervisor;
 use crate::secrets::Resolver;
 
 /// Config by key, with secrets looked up and reserved keys filled in.
-type Values = BTreeMap<String, String>;
+pub type Values = BTreeMap<String, String>;
 
-const DUMMY_KEY: &str = "ostler-holds-the-real-key";
+pub const DUMMY_KEY: &str = "ostler-holds-the-real-key";
 
 /// All that a spawn needs and that cannot be worked out again. It is stored sealed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,11 +49,17 @@ pub struct Plan {
     pub lanes: Vec<(String, Target)>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub masks: Vec<String>,
+    #[serde(default)]
+    pub sandbox: Option<Sandbox>,
+    /// It inherits only harmless variables.
+    #[serde(default)]
+    pub is_bare: bool,
 }
 
 impl Plan {
     pub fn env(&self, mark: String, more: &BTreeMap<String, String>) -> Env {
-        let mut env: BTreeMap<OsString, OsString> = self.inherited.iter().cloned().collect();
+        let passes = |(name, _): &&(OsString, _)| !self.is_bare || name.to_str().is_some_and(confine::is_harmless);
+        let mut env: BTreeMap<OsString, OsString> = self.inherited.iter().filter(passes).cloned().collect();
         for (name, value) in &self.variables {
             match value {
                 Some(value) => env.insert(name.into(), value.into()),
@@ -75,7 +88,7 @@ impl Plan {
         self.inherited.value(name)?.to_str()
     }
 
-    fn set(&mut self, name: &str, value: &str) {
+    pub fn set(&mut self, name: &str, value: &str) {
         self.variables.insert(name.into(), Some(value.into()));
     }
 
@@ -98,8 +111,11 @@ impl Supervisor {
         notes: &mut Vec<String>,
     ) -> Result<Plan> {
         let mut secrets = Resolver::new(&inherited, &self.shared.state.secrets());
-        let workdir = self.config.get("workdir").map_or_else(|| self.home(), PathBuf::from);
-        let mut plan = Plan { inherited: inherited.clone(), workdir, ..Plan::default() };
+        let mut plan = Plan { inherited: inherited.clone(), ..Plan::default() };
+        if self.is_engine() {
+            // Each turn is planned for itself.
+            return self.vault().map(|_| Plan { masks: secrets.into_masks(), ..plan });
+        }
         let mut values = BTreeMap::new();
         for (key, value) in self.config.iter().filter(|(key, _)| !RESERVED.contains(key)) {
             values.insert(key.to_owned(), secrets.resolve(key, value)?);
@@ -122,7 +138,7 @@ impl Supervisor {
         }
         if self.registration.origin != Origin::Foreground {
             self.plan_command(&mut plan)?;
-            self.plan_memory(&mut values, notes)?;
+            self.plan_memory(&plan, &mut values, notes)?;
             self.deliver(&mut plan, &mut values, notes)?;
         }
         for (name, value) in values.iter().filter_map(|(key, value)| Some((key.strip_prefix(PASS_THROUGH)?, value))) {
@@ -133,6 +149,8 @@ impl Supervisor {
         for value in plan.mcp_servers.values_mut().flat_map(|server| server.env.values_mut()) {
             *value = secrets.resolve("acp.mcp_servers", value)?;
         }
+        confine::show_named_files(&mut plan);
+        self.connect_sandbox(&mut plan);
         plan.masks = secrets.into_masks();
         if let Some((prefix, _)) = plan.lanes.first().filter(|_| self.speaks_acp()) {
             self.status.session_prefix = Some(prefix.clone());
@@ -151,14 +169,12 @@ impl Supervisor {
             return Err(error.hint("register the agent with --manifest instead"));
         }
         files::create_dir(&self.home()).cannot("create the agent's home")?;
-        if !plan.workdir.is_dir() {
-            return Err(Error::failed(format!("workdir {} is not a folder", plan.workdir.display())));
+        let workspace = self.guest.as_ref().and_then(|guest| guest.visit.workspace());
+        let workdir = workspace.or(self.config.get("workdir").map(Path::new));
+        if let Some(missing) = workdir.filter(|folder| !folder.is_dir()) {
+            return Err(Error::failed(format!("workdir {} is not a folder", missing.display())));
         }
-        plan.variables.insert("PWD".into(), Some(plan.workdir.to_string_lossy().into()));
-        if plan.inherited.value("PYTHONUNBUFFERED").is_none() {
-            // Python holds back what it prints to a pipe, and usage lines that are held back escape the budget.
-            plan.set("PYTHONUNBUFFERED", "1");
-        }
+        self.confine(plan, &self.home(), workdir.map(Path::to_path_buf))?;
         start.env.iter().for_each(|(name, value)| plan.set(name, value));
         Ok(())
     }

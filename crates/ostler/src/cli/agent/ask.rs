@@ -1,5 +1,5 @@
 use std::{
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Write},
     sync::{Arc, mpsc},
 };
 
@@ -7,17 +7,20 @@ use ostler::{Client, ErrorKind, Name, Remote, Result, api::Request};
 use ostler_core::{
     Context,
     text::{grouped, printable},
-    turn::{Ask, DEFAULT_SESSION, LARGEST_MESSAGE, Mark, Outcome, Reaction, TurnUsage, Update},
+    turn::{Ask, DEFAULT_SESSION, Mark, Outcome, Reaction, TurnUsage, Update},
 };
 use ostler_process::foreground;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::cli::{output, own_env};
+use crate::cli::{
+    conversation::{self, Reply},
+    output, own_env,
+};
 
 const INTERRUPTED: i32 = 130;
 
-/// Take one turn with an ACP agent, starting it if need be
+/// Take one turn with an ACP agent or an engine, starting it if need be
 ///
 /// The reply streams to stdout and tool activity to stderr. Ctrl-C cancels the turn (exit code 130). A turn that a
 /// budget cuts short has exit code 7. With no message, on a terminal, this is a chat; Ctrl-D ends it.
@@ -30,6 +33,9 @@ pub struct Args {
     /// The conversation to go on with. A new name starts one
     #[arg(long, value_name = "ID", default_value = DEFAULT_SESSION)]
     session: String,
+    /// One of the agent's engines, in place of its default
+    #[arg(long)]
+    engine: Option<Name>,
     /// Cancel the turn after this long
     #[arg(long, value_name = "SECS")]
     timeout: Option<u64>,
@@ -58,11 +64,7 @@ pub fn run(client: &Client, args: Args) -> Result<()> {
     let keyboard = Keyboard { controls: controls.clone(), lines: Default::default() };
     let turn = |message| take_turn(client, &args, message, at_terminal.then_some(&keyboard), &controls);
     let message = match args.message.as_deref() {
-        Some("-") => {
-            let text = io::read_to_string(io::stdin().take(LARGEST_MESSAGE as u64 + 1)).cannot("read the message")?;
-            text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()
-        }
-        Some(message) => message.into(),
+        Some(message) => conversation::message(message)?,
         None if at_terminal => return chat(&args.name, &keyboard, turn),
         None => return Err(ErrorKind::Usage.error("no message").hint("give one, or - to read it from standard input")),
     };
@@ -132,8 +134,7 @@ struct Progress {
     mark: Option<Mark>,
     shown: usize,
     replayed: usize,
-    reply: String,
-    mid_line: bool,
+    reply: Reply,
 }
 
 impl Progress {
@@ -142,20 +143,6 @@ impl Progress {
         let is_news = self.replayed > self.shown;
         self.shown = self.shown.max(self.replayed);
         is_news
-    }
-
-    fn flush(&mut self, end_line: bool) {
-        if let Some(last) = self.reply.chars().last() {
-            self.mid_line = last != '\n';
-        }
-        if end_line && std::mem::take(&mut self.mid_line) {
-            self.reply.push('\n');
-        }
-        let reply = std::mem::take(&mut self.reply);
-        output::write(
-            if io::stdout().is_terminal() { printable(&reply.replace("\r\n", "\n")).into_owned() } else { reply }
-                .as_bytes(),
-        );
     }
 }
 
@@ -173,7 +160,8 @@ fn take_turn(
         message,
         can_prompt: keyboard.is_some(),
         timeout_secs: args.timeout,
-        rejoin: None,
+        engine: args.engine.clone(),
+        ..Ask::default()
     };
     ask.check()?;
     let request = |progress: &Progress| Request::Ask {
@@ -181,7 +169,7 @@ fn take_turn(
         ask: Ask { rejoin: progress.mark.clone(), ..ask.clone() },
         env: own_env(),
     };
-    let flush = |progress: &mut Progress, end_line: bool| (!args.json).then(|| progress.flush(end_line));
+    let flush = |progress: &mut Progress, end_line: bool| (!args.json).then(|| progress.reply.flush(end_line));
     let mut progress = Progress::default();
     let outcome = client.stream(&mut progress, request, |progress, updates: Vec<Update>, connection| {
         for update in updates {
@@ -192,7 +180,7 @@ fn take_turn(
                     progress.mark = Some(mark);
                     controls.lock().turn = Some(connection.remote()?);
                 }
-                Update::Text(text) if progress.is_news() => progress.reply.push_str(&text),
+                Update::Text(text) if progress.is_news() => progress.reply.text.push_str(&text),
                 Update::Activity(text) if progress.is_news() => {
                     flush(progress, io::stdout().is_terminal());
                     output::aside(format_args!("• {text}"));
@@ -218,7 +206,7 @@ fn take_turn(
     if args.json {
         output::json(&json!({
             "schema_version": 1, "instance": args.name, "session": args.session,
-            "reply": progress.reply, "stop_reason": stop_reason, "usage": usage,
+            "reply": progress.reply.text, "stop_reason": stop_reason, "usage": usage,
         }));
     } else if io::stderr().is_terminal() && usage.metered {
         output::aside(cost(&usage));

@@ -213,6 +213,7 @@ fn show(detail: &Detail) {
         let [used, size] = [context.used, context.size].map(|tokens| tokens.map_or("?".into(), grouped));
         fields.push(("Context", format!("{used} of {size} tokens (the agent's own report; not billed)")));
     }
+    fields.extend(agent.url.clone().map(|url| ("Serving at", url)));
     fields.push(("Home", agent.agent_home.display().to_string()));
     fields.extend(
         agent.usage_gap.iter().map(|gap| &gap.notice).chain(&agent.warnings).map(|text| ("Attention", text.clone())),

@@ -1,0 +1,359 @@
+//! The agent's side of its door: who is let in, to what, and what they are told.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use ostler_core::{
+    Context, Error, ErrorKind, Name, Result,
+    engine::{DEFAULT_ENGINE, Fault},
+    policy::{Action, Decision, Query},
+    status::Visit,
+    turn::{Ask, Outcome, Reaction, Update},
+};
+use ostler_door::{Admitted, ApiRoute, Card, Host, Pin, Refusal, RefusalKind};
+use ostler_ledger::Shelf;
+use ostler_turn::Asker;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::sessions::new_session;
+use crate::{
+    agent::{Agent, Inner, Supervisor, Task},
+    secrets::Resolver,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// Anyone can make keys, so only this many unpaired ones are recorded in a minute.
+const MOST_STRANGERS: u32 = 60;
+const KEPT_TASKS: u32 = 1000;
+
+struct Doorman {
+    agent: Weak<Inner>,
+    changes: watch::Receiver<()>,
+    /// When this minute began, and how many unpaired keys it has seen.
+    strangers: Mutex<(Instant, u32)>,
+}
+
+fn unavailable() -> Refusal {
+    RefusalKind::Unavailable.refusal("the agent is not taking requests now")
+}
+
+/// A caller's sessions, tasks and home go with its key, not with its alias.
+fn seat_key(pin: &Pin) -> String {
+    pin.to_string().trim_start_matches("sha256//").trim_end_matches('=').replace('/', "_").replace('+', "-")
+}
+
+/// What a remote caller may know of a failure. The owner's log has the rest.
+fn for_caller(error: &Error, stop_reason: &str) -> Error {
+    error.kind.error(match (stop_reason.parse::<Fault>(), error.kind) {
+        (Ok(fault), _) => fault.summary(),
+        (_, ErrorKind::Usage) if error.hint.is_none() => &error.message,
+        (_, ErrorKind::Budget) => "a budget is used up",
+        (_, ErrorKind::Conflict) => "the agent was stopped or paused",
+        _ if stop_reason == "policy" => "policy does not allow the model that the agent asked for",
+        _ => "the agent could not take the turn",
+    })
+}
+
+impl Supervisor {
+    /// The door's port, if the agent is to have one.
+    pub(in crate::agent) fn bind_door(&mut self, address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+        let Some(address) = address.filter(|_| self.guest.is_none()) else { return Ok(None) };
+        if !self.is_engine() && !self.speaks_acp() {
+            let error = Error::failed(format!("'{}' cannot be served: it is no engine or ACP agent", self.name));
+            return Err(error.hint("unset serve.listen"));
+        }
+        self.own_vault()?;
+        let listener = ostler_process::socket::listen_tcp(address).cannot(format!("listen on {address}"));
+        listener.map(Some).map_err(|error| error.hint(self.set_hint("serve.listen", "ADDRESS")))
+    }
+
+    pub(in crate::agent) fn open_door(&mut self, listener: TcpListener) -> Result<()> {
+        let address = listener.local_addr().cannot("open the door")?;
+        let listener = tokio::net::TcpListener::from_std(listener).cannot("open the door")?;
+        let (agent, changes) = (self.this.clone(), self.hosting.store_changed.subscribe());
+        let doorman = Arc::new(Doorman { agent, changes, strangers: Mutex::new((Instant::now(), 0)) });
+        let serving = ostler_door::serve(listener, &self.vault()?.identity, &self.name, doorman)?;
+        self.hosting.door = Some((address, Task::new(self.hosting.leaving.spawn(serving))));
+        self.status.door = Some(address);
+        self.note(&format!("engine: serving at https://{address}/"));
+        Ok(())
+    }
+
+    /// After a restart of the daemon. If the port has been taken meanwhile, the agent runs on without its door.
+    pub(in crate::agent) fn reopen_door(&mut self) {
+        let opened = self.bind_door(self.status.door).and_then(|it| it.map_or(Ok(()), |it| self.open_door(it)));
+        self.hosting.trouble =
+            opened.err().map(|error| format!("it is not serving until it is restarted: {}", error.message));
+    }
+
+    pub(in crate::agent) fn door_notes(&self) -> Vec<String> {
+        let has_workdir = self.vault().is_ok_and(|it| it.store.engines.values().any(|it| it.entry.workdir.is_some()));
+        let is_shared = has_workdir || self.config.get("workdir").is_some();
+        let shared =
+            is_shared.then(|| "all callers share its workdir; without one, each has a folder of its own".into());
+        self.hosting
+            .address()
+            .map(|address| format!("serving at https://{address}/"))
+            .into_iter()
+            .chain(shared)
+            .collect()
+    }
+
+    fn alias(&self, pin: &Pin) -> Result<Name, Decision> {
+        let (vault, pin) = (self.vault().map_err(|error| Decision::deny(error.message))?, pin.to_string());
+        let paired = vault.store.peers.iter().find(|(_, peer)| peer.fingerprint == pin);
+        paired.map(|(alias, _)| alias.clone()).ok_or_else(|| Decision::deny("the key is not paired"))
+    }
+
+    /// Asks the policy, and then `more`. One decision is recorded for the two.
+    fn let_in<T>(
+        &mut self,
+        pin: &Pin,
+        (action, resource): (Action, &str),
+        audit: bool,
+        more: impl FnOnce(&mut Self, &Name) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let forbidden = || RefusalKind::Forbidden.refusal("policy does not allow this");
+        let alias = self.alias(pin).map_err(|_| forbidden())?;
+        let query = Query { caller: Some(alias.clone()), action, resource: resource.into() };
+        let mut decision = self.decide(&query, None);
+        let answer = match decision.allows() {
+            true => more(self, &alias).inspect_err(|refusal| decision = Decision::deny(&refusal.message)),
+            false => Err(forbidden()),
+        };
+        if audit {
+            self.audit_query(&query, decision);
+        }
+        answer
+    }
+
+    fn failed_at_door(&mut self, error: Error) -> Refusal {
+        self.note(&format!("engine: a caller was turned away: {error}"));
+        unavailable()
+    }
+
+    /// Counts one request against the caller's rate, if the agent is taking any.
+    fn count_request(&mut self, alias: &Name) -> Result<(), Refusal> {
+        self.check_open().and(self.shared.ledger.health()).map_err(|_| unavailable())?;
+        let rate = self.vault().ok().and_then(|vault| vault.store.peers.get(alias)?.rate);
+        let Some(rate) = rate else { return Ok(()) };
+        let recent = &mut self.caller(alias).map_err(|_| unavailable())?.recent;
+        while recent.pop_front_if(|at| at.elapsed() >= MINUTE).is_some() {}
+        if let Some(oldest) = recent.iter().rev().nth(rate.get() as usize - 1) {
+            let too_many = RefusalKind::TooMany { retry_after: MINUTE.saturating_sub(oldest.elapsed()) };
+            return Err(too_many.refusal(format!("the rate limit is {rate} requests a minute")));
+        }
+        recent.push_back(Instant::now());
+        Ok(())
+    }
+
+    fn admit(
+        &mut self,
+        pin: &Pin,
+        engine: Option<&str>,
+        session: Option<&str>,
+        message: &str,
+    ) -> Result<Admitted, Refusal> {
+        let known = session.map(|id| self.load_session(&seat_key(pin), id)).transpose();
+        let known = known.map_err(|error| self.failed_at_door(error))?.flatten();
+        let sessions_engine = known.as_ref().and_then(|session| session.engine.as_deref());
+        let chosen = engine.or(sessions_engine).unwrap_or(DEFAULT_ENGINE);
+        self.let_in(pin, (Action::Ask, chosen), true, |this, alias| {
+            let invalid = |why: &str| RefusalKind::Invalid.refusal(why);
+            if session.is_some() && known.is_none() {
+                return Err(RefusalKind::UnknownSession.refusal("there is no such session; leave it out to begin one"));
+            } else if sessions_engine.is_some_and(|its| its != chosen) {
+                return Err(invalid("the session is with another engine"));
+            }
+            let engine = this.choices().into_iter().find(|name| &**name == chosen);
+            let engine = engine.ok_or_else(|| invalid("there is no such engine; the agent card lists them"))?;
+            Ask::check_message(message).map_err(|error| invalid(&error.message))?;
+            if this.caller_account(alias).map_err(|it| this.failed_at_door(it))?.standing().barred_by().is_some() {
+                return Err(RefusalKind::Budget.refusal("a budget is used up"));
+            }
+            this.count_request(alias)?;
+            let begin = || {
+                new_session(Some(engine))
+                    .and_then(|new| this.save_session(&seat_key(pin), &new.id, &new).map(|()| new.id))
+            };
+            let session = session.map_or_else(begin, |id| Ok(id.into())).map_err(|error| this.failed_at_door(error))?;
+            Ok(Admitted { session, engine: this.is_engine().then(|| chosen.into()) })
+        })
+    }
+
+    /// An ACP agent counts as one engine.
+    fn choices(&self) -> Vec<Name> {
+        match self.is_engine() {
+            true => self.vault().map(|vault| vault.store.engines.keys().cloned().collect()).unwrap_or_default(),
+            false => DEFAULT_ENGINE.parse().into_iter().collect(),
+        }
+    }
+
+    fn api_route(&mut self, name: &str) -> Result<Option<ApiRoute>> {
+        let (vault, env) = (self.vault()?, self.run.as_ref().map(|run| run.plan.inherited.clone()).unwrap_or_default());
+        let Some((_, route)) = vault.store.routes.iter().find(|(known, _)| &***known == name) else { return Ok(None) };
+        let mut secrets = Resolver::new(&env, &self.shared.state.secrets());
+        // A reference is the value's last word, so that `Bearer secret:NAME` works.
+        let header = |(name, value): (&String, &String)| {
+            let (start, last) = value.split_at(value.rfind(' ').map_or(0, |space| space + 1));
+            Ok((name.clone(), format!("{start}{}", secrets.resolve(name, last)?.trim())))
+        };
+        let headers = route.headers.iter().map(header).collect::<Result<_>>()?;
+        Ok(Some(ApiRoute { upstream: route.upstream.clone(), methods: route.methods.clone(), headers }))
+    }
+
+    fn tasks(&self, pin: &Pin) -> Shelf {
+        Shelf { agent: self.account.id, kind: "task", owner: seat_key(pin), kept: Some(KEPT_TASKS) }
+    }
+}
+
+impl Doorman {
+    fn agent(&self) -> Result<Agent, Refusal> {
+        self.agent.upgrade().map(Agent).ok_or_else(unavailable)
+    }
+}
+
+impl Host for Doorman {
+    fn caller(&self, pin: &Pin) -> Option<Name> {
+        let agent = self.agent().ok()?;
+        let (this, mut strangers) = (agent.peek(), self.strangers.lock());
+        let record = |decision| {
+            *strangers =
+                if strangers.0.elapsed() < MINUTE { (strangers.0, strangers.1 + 1) } else { (Instant::now(), 1) };
+            if strangers.1 <= MOST_STRANGERS {
+                this.audit(&pin.to_string(), None, decision);
+            }
+        };
+        this.alias(pin).map_err(record).ok()
+    }
+
+    fn changes(&self) -> watch::Receiver<()> {
+        let mut changes = self.changes.clone();
+        changes.mark_unchanged();
+        changes
+    }
+
+    fn card(&self, caller: &Pin) -> Card {
+        let Ok(agent) = self.agent() else {
+            return Card { name: String::new(), description: String::new(), engines: vec![] };
+        };
+        let choices = Some(agent.peek()).filter(|this| this.is_engine()).map(|this| this.choices()).unwrap_or_default();
+        let engines = choices.iter().map(Name::to_string).filter(|it| self.may_ask(caller, Some(it), false).is_ok());
+        let described = agent.peek().config.get("serve.description").map(String::from);
+        let description = described.unwrap_or_else(|| format!("The agent {}, served by Ostler", agent.name()));
+        Card { name: agent.name().to_string(), description, engines: engines.collect() }
+    }
+
+    fn may_ask(&self, caller: &Pin, engine: Option<&str>, audit: bool) -> Result<(), Refusal> {
+        self.agent()?.lock().let_in(caller, (Action::Ask, engine.unwrap_or(DEFAULT_ENGINE)), audit, |_, _| Ok(()))
+    }
+
+    fn may_reach(&self, caller: &Pin, route: &str) -> bool {
+        self.agent().is_ok_and(|it| it.lock().let_in(caller, (Action::Api, route), false, |_, _| Ok(())).is_ok())
+    }
+
+    fn admit(
+        &self,
+        caller: &Pin,
+        engine: Option<&str>,
+        session: Option<&str>,
+        message: &str,
+    ) -> Result<Admitted, Refusal> {
+        self.agent()?.lock().admit(caller, engine, session, message)
+    }
+
+    async fn take_turn(
+        &self,
+        caller: &Pin,
+        admitted: &Admitted,
+        message: String,
+        text: mpsc::Sender<String>,
+        cancel: CancellationToken,
+    ) -> Result<Outcome> {
+        let agent = self.agent().map_err(|refusal| Error::failed(refusal.message))?;
+        let alias = agent.peek().alias(caller).map_err(|_| Error::failed("policy does not allow this"))?;
+        let engine = admitted.engine.as_deref().map(str::parse).transpose()?;
+        let ask = Ask { session: admitted.session.clone(), message, engine, ..Ask::default() };
+        let (turn, Asker { mut updates, reactions }) = ostler_turn::begin(ask);
+        let taken = async {
+            let seat = agent.lock().seat(Some((seat_key(caller).into(), Visit::Caller(alias.clone()))))?;
+            agent.visitors_turn(turn, &agent, &seat).await
+        };
+        let tell = async {
+            while let Some(batch) = updates.recv().await {
+                for update in batch {
+                    // Tool activity and notes may hold paths.
+                    if let Update::Text(piece) = update {
+                        let _ = text.send(piece).await;
+                    }
+                }
+            }
+        };
+        let listen = async {
+            cancel.cancelled().await;
+            let _ = reactions.send(Reaction::Cancel);
+            std::future::pending().await
+        };
+        let (outcome, ()) = tokio::select! {
+            done = async { tokio::join!(biased; taken, tell) } => done,
+            never = listen => never,
+        };
+        let hide = |error: Error, stop_reason: &str| {
+            agent.lock().note(&format!("engine: a turn for {alias} failed: {error}"));
+            for_caller(&error, stop_reason)
+        };
+        match outcome {
+            Ok(outcome) => {
+                Ok(Outcome { cut_short: outcome.cut_short.map(|it| hide(it, &outcome.stop_reason)), ..outcome })
+            }
+            Err(_) if cancel.is_cancelled() => Ok(Outcome::cancelled()),
+            Err(error) => Err(hide(error, "")),
+        }
+    }
+
+    fn api_route(&self, caller: &Pin, route: &str) -> Result<ApiRoute, Refusal> {
+        self.agent()?.lock().let_in(caller, (Action::Api, route), true, |this, alias| {
+            this.count_request(alias)?;
+            let found = this.api_route(route).map_err(|error| this.failed_at_door(error))?;
+            found.ok_or_else(|| RefusalKind::Invalid.refusal("there is no such route"))
+        })
+    }
+
+    fn save_task(&self, caller: &Pin, id: &str, _session: &str, task: Vec<u8>) {
+        if let Ok(agent) = self.agent() {
+            let this = agent.peek();
+            let _ = this.put_record(this.tasks(caller), id, &task);
+        }
+    }
+
+    async fn load_task(&self, caller: &Pin, id: &str) -> Option<Vec<u8>> {
+        let agent = self.agent().ok()?;
+        let this = agent.peek();
+        this.record(&this.tasks(caller), id).ok()?
+    }
+
+    async fn list_tasks(&self, caller: &Pin) -> Vec<Vec<u8>> {
+        let Ok(agent) = self.agent() else { return Vec::new() };
+        let (vault, shelf, ledger) = {
+            let this = agent.peek();
+            (this.vault(), this.tasks(caller), this.shared.ledger.clone())
+        };
+        let _ = ledger.flush().await;
+        let summaries = ledger.query(move |reader| {
+            let vault = vault?;
+            reader.records(&shelf, |name, sealed| {
+                let task = vault.open_record(&shelf, name, sealed).unwrap_or_default();
+                task.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default().to_vec()
+            })
+        });
+        summaries.await.unwrap_or_default()
+    }
+}

@@ -1,0 +1,38 @@
+//! Reading a message and showing a reply.
+
+use std::io::{self, IsTerminal, Read};
+
+use ostler::Result;
+use ostler_core::{Context, text::printable, turn::LARGEST_MESSAGE};
+
+use super::output;
+
+/// The argument itself, or for `-` standard input.
+pub fn message(argument: &str) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument.into());
+    }
+    let text = io::read_to_string(io::stdin().take(LARGEST_MESSAGE as u64 + 1)).cannot("read the message")?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+}
+
+#[derive(Default)]
+pub struct Reply {
+    /// What has not been shown yet.
+    pub text: String,
+    mid_line: bool,
+}
+
+impl Reply {
+    pub fn flush(&mut self, end_line: bool) {
+        if let Some(last) = self.text.chars().last() {
+            self.mid_line = last != '\n';
+        }
+        if end_line && std::mem::take(&mut self.mid_line) {
+            self.text.push('\n');
+        }
+        let text = std::mem::take(&mut self.text);
+        let shown = if io::stdout().is_terminal() { printable(&text.replace("\r\n", "\n")).into_owned() } else { text };
+        output::write(shown.as_bytes());
+    }
+}
