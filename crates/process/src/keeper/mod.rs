@@ -37,7 +37,7 @@ use crate::{
     journal::Tag,
     os::{self, system},
     protocol::{Exit, Notice, Order, Program, STALLED, Spawn, Stdio, WROTE},
-    sandbox::Parent,
+    sandbox::{Parent, Status},
 };
 
 /// How long the children of an agent that ended by itself have between TERM and KILL.
@@ -56,6 +56,7 @@ struct Keeper {
     children: Children,
     journals: Journals,
     tree: Tree,
+    sandbox: Option<Status>,
     stdio: Stdio,
     input: Input,
     outputs: Vec<Output>,
@@ -70,6 +71,8 @@ struct Aside {
     id: u64,
     pid: i32,
     deadline: Instant,
+    /// Bubblewrap dies if it cannot write to this.
+    _sandbox: Option<Status>,
 }
 
 struct Ending {
@@ -123,6 +126,7 @@ pub fn main(listener: OwnedFd) -> io::Result<()> {
         children,
         journals,
         tree: Tree::new(leader, adopts_orphans, sandbox.is_some()),
+        sandbox,
         stdio,
         input: Input::new(feed)?,
         outputs: vec![Output::new(out.into(), Tag::Out, content)?, Output::new(err.into(), Tag::Err, Content::Text)?],
@@ -234,12 +238,12 @@ impl Keeper {
         self.kill_aside("was cut short by another command");
         let mut start = || {
             let (output, writer) = io::pipe()?;
-            let (pid, _) = program.start([nothing()?, writer.try_clone()?.into(), writer.into()], Parent::Job)?;
+            let (pid, sandbox) = program.start([nothing()?, writer.try_clone()?.into(), writer.into()], Parent::Job)?;
             self.outputs.push(Output::new(output.into(), Tag::Err, Content::Aside)?);
-            Ok::<_, NotRun>(pid.as_raw_pid())
+            Ok::<_, NotRun>(Aside { id, pid: pid.as_raw_pid(), deadline: Instant::now() + limit, _sandbox: sandbox })
         };
         match start() {
-            Ok(pid) => self.aside = Some(Aside { id, pid, deadline: Instant::now() + limit }),
+            Ok(aside) => self.aside = Some(aside),
             Err(error) => self.journals.notice(&Notice::Ran { id, failure: Some(format!("could not start: {error}")) }),
         }
     }
@@ -305,11 +309,16 @@ impl Keeper {
         self.tree.exit.filter(|_| self.tree.is_gone(has_children))
     }
 
-    fn close(mut self, exit: Exit) {
+    fn close(mut self, mut exit: Exit) {
         for output in &mut self.outputs {
             // Bounded, since a process outside the tree may have been handed the pipe.
             let _ = (0..256).find(|_| output.pump(&mut self.journals) != Pumped::Some);
             output.finish(&mut self.journals);
+        }
+        match self.sandbox.as_mut().map(|sandbox| sandbox.verdict(exit, &self.journals.first_words)) {
+            Some(Ok(own)) => exit = own,
+            Some(Err(error)) => self.journals.log(Tag::Err, format!("ostler: {error}").as_bytes()),
+            None => {}
         }
         // On a full disk the end could otherwise be recorded, and the next keeper started, before the last words.
         flush_at_any_cost(&mut self.journals, &mut self.line);

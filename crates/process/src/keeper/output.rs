@@ -22,6 +22,8 @@ pub struct Journals {
     masker: Masker,
     markers: Vec<String>,
     stalled: bool,
+    /// The start of standard error, where a sandbox that fails says why.
+    pub first_words: Vec<u8>,
 }
 
 /// The lines of a text that has no final line feed.
@@ -38,6 +40,7 @@ impl Journals {
             masker: Masker::new(&spawn.secrets),
             markers: spawn.markers.clone(),
             stalled: false,
+            first_words: Vec::new(),
         }
     }
 
@@ -49,7 +52,10 @@ impl Journals {
         self.protocol.push(tag, lines(text));
     }
 
-    fn log(&mut self, tag: Tag, text: &[u8]) {
+    pub fn log(&mut self, tag: Tag, text: &[u8]) {
+        if tag == Tag::Err && self.first_words.is_empty() {
+            self.first_words = self.masker.mask(text).iter().take(1024).copied().collect();
+        }
         self.log.push(tag, lines(&self.masker.mask(text)).map(|line| line.strip_suffix(b"\r").unwrap_or(line)));
     }
 

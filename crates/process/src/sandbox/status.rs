@@ -72,7 +72,9 @@ impl Status {
         let said = said.lines().next().map_or(format!("bwrap {exit}"), |line| line.trim_end_matches('.').into());
         if let Some(cause) = said.strip_prefix("bwrap: execvp ") {
             let kind = if cause.contains("No such file") { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
-            return Err(io::Error::new(kind, format!("{cause} (in the sandbox)")).into());
+            return Err(
+                io::Error::new(kind, format!("{cause} (in the sandbox; for a script, check its #! line)")).into()
+            );
         }
         let unseen = said.contains("Can't chdir");
         Err(refusal(said, if unseen { "Add that folder to sandbox.read or sandbox.write" } else { ALLOW_NAMESPACES }))

@@ -18,7 +18,7 @@ use std::{
 };
 
 use rustix::{
-    io::{Errno, FdFlags, retry_on_intr},
+    io::{FdFlags, retry_on_intr},
     process::{self as sys, DumpableBehavior, WaitOptions},
 };
 use serde::{Deserialize, Serialize};
@@ -54,9 +54,6 @@ pub fn main() -> io::Result<()> {
     rustix::io::fcntl_setfd(&status, FdFlags::CLOEXEC)?;
     let line = run(orders).unwrap_or_else(|error| Line { failure: Some(error.to_string()), ..Line::default() });
     status.write_all(format!("{}\n", serde_json::to_string(&line)?).as_bytes())?;
-    if let Some(reason) = line.failure.or(line.spawn_errno.map(|errno| Errno::from_raw_os_error(errno).to_string())) {
-        let _ = writeln!(io::stderr(), "ostler: cannot start the program in its sandbox: {reason}");
-    }
     std::process::exit(match line.exit {
         Some(Exit::Code(code)) => code,
         Some(Exit::Signal(signal)) => 128 + signal,

@@ -34,8 +34,7 @@ use crate::{
     protocol::Program,
 };
 
-const ALWAYS: [&str; 7] =
-    ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"];
+const ALWAYS: [&str; 5] = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"];
 
 /// Where the folder of the meter's socket is seen.
 const METER: &str = "/ostler/meter";
@@ -130,6 +129,10 @@ pub fn start(
 
     let (mut options, (status, reporter)) = (Options { words: Vec::new(), fds: stdio.into() }, io::pipe()?);
     options.add(ALWAYS)?;
+    if os::user() == 0 {
+        // Root without capabilities may not make a user namespace, as an engine with a sandbox of its own does.
+        options.add(["--uid", "65534", "--gid", "65534"])?;
+    }
     options.add((parent == Parent::Job).then_some("--die-with-parent"))?;
     options.add((sandbox.network != Network::Host).then_some("--unshare-net"))?;
     let mut meter = None;

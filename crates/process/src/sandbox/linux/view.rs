@@ -13,9 +13,9 @@ use crate::{
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store";
 /// The rest of `/etc` stays out: it holds passwords and keys, which root may read without any capability.
-const SETTINGS: &str = "passwd group hosts resolv.conf nsswitch.conf host.conf gai.conf services protocols localtime \
-    timezone os-release ld.so.cache mime.types alternatives ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs \
-    pki/tls/cert.pem pki/tls/openssl.cnf pki/ca-trust ca-certificates/extracted crypto-policies";
+const SETTINGS: &str = "passwd group hosts resolv.conf nsswitch.conf services localtime os-release ld.so.cache \
+    alternatives ssl/certs ssl/cert.pem ssl/openssl.cnf pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf \
+    pki/ca-trust ca-certificates/extracted crypto-policies";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
