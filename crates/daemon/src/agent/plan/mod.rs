@@ -80,7 +80,7 @@ impl Plan {
             args: args.clone(),
             env: self.env(mark, env),
             cwd: self.workdir.clone(),
-            sandbox: None,
+            sandbox: self.sandbox.clone(),
         }
     }
 
