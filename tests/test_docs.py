@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support.driver import BINARY, ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/frameworks/README.md"]
 
 
 def shell_blocks(page):
@@ -40,3 +40,8 @@ def test_the_readme_s_own_agent_spends_its_budget(ostler):
 def test_the_guides_commands_run_in_order(ostler):
     run(ostler, "".join(shell_blocks("docs/supervision.md") + shell_blocks("docs/budgets.md")))
     assert ostler.show("scout")["budget"]["daily_limit"] == 2_000_000
+
+
+def test_the_engine_guides_commands_run_in_order(ostler):
+    output = run(ostler, "".join(shell_blocks("docs/engines.md"))).stdout
+    assert "HELLO THERE\n" in output and "hello there\n" in output

@@ -1,10 +1,11 @@
 """The contract between Ostler and an engine."""
 
 import json
+import os
 import signal
-from pathlib import Path
 
 import pytest
+from support.agents import processes_with
 from support.driver import until
 from support.engines import ask, entry, failure, python, register, reply, shell, workdir
 
@@ -22,15 +23,7 @@ def args(ostler, *words, **options):
 
 
 def running(marker):
-    """The processes whose command line holds the marker."""
-
-    def holds(process):
-        try:
-            return marker.encode() in (process / "cmdline").read_bytes()
-        except OSError:
-            return False
-
-    return [process.name for process in Path("/proc").glob("[0-9]*") if holds(process)]
+    return processes_with("cmdline", marker)
 
 
 def test_an_entry_with_the_eight_standard_fields_threads_its_sessions_across_restarts(ostler):
@@ -153,7 +146,7 @@ def test_each_failure_has_its_own_error(ostler, sandbox):
 
 @pytest.mark.parametrize("sandbox", ["true", "false"])
 def test_an_engine_that_reads_its_input_and_stays_after_its_reply_is_ended_with_its_children(ostler, sandbox):
-    marker = f"600.{ostler.daemon().get('pid') or id(ostler)}"
+    marker = f"600.{os.getpid()}{len(sandbox)}"
     engine = f"""cat; setsid sleep {marker} & echo '{{"result": "done"}}'; sleep {marker}"""
     register(ostler, shell(ostler, "e", engine), {"sandbox.enabled": sandbox})
     assert reply(ostler, "go") == "done"

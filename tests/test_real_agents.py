@@ -237,3 +237,34 @@ def test_the_opencode_server_example_is_ready_when_started_and_is_metered(real, 
     answer = post(f"/session/{session}/message", {"parts": [{"type": "text", "text": "hello"}]})
     assert REPLY in [part.get("text") for part in answer["parts"]]
     assert_all_was_metered(real, provider)
+
+
+@pytest.mark.parametrize("kind", ["claude", "codex", "gemini", "opencode"])
+def test_a_preset_takes_turns_in_the_sandbox_and_remembers_them(real, provider, elsewhere, kind):
+    register(real, provider.url + KINDS[kind][0], "--engine", kind)
+    real.set("a", {"sandbox.network": "meter", **{f"agent.{name}": value for name, value in OFFLINE.items()}})
+    assert ask(real, "--", "--first-word").stdout == f"{REPLY}\n"
+    write_luring_files(real.folder / "work", elsewhere.url)
+    real("daemon", "stop")
+    assert ask(real, "second-word").stdout == f"{REPLY}\n"
+    assert was_sent(provider, "--first-word", REPLY, "second-word")
+    assert_all_was_metered(real, provider)
+    provider.refuse = 400
+    assert "BUDGET_SPENT" in ask(real, "third-word", code=1).stderr
+
+
+@pytest.mark.parametrize("kind", ["claude", "codex"])
+def test_a_served_agent_runs_its_tools_for_a_caller_in_that_callers_own_home(real, provider, kind):
+    suffix, provider.tool = KINDS[kind]
+    register(real, provider.url + suffix, "--kind", kind)
+    real("agent", "config", "unset", "a", "workdir")
+    real.set("a", {"serve.listen": "0", "sandbox.network": "meter", "acp.permissions": "allow"})
+    real("agent", "start", "a", timeout=PATIENCE)
+    pin = real("identity", "a").stdout.strip()
+    real("peer", "add", "a", "itself", "--fingerprint", pin, "--url", real.show("a")["url"])
+    for action in ("ask", "call"):
+        real("policy", "allow", "a", "--caller", "itself", action)
+    assert real("call", "a", "itself", "make a file", timeout=PATIENCE).stdout == f"{REPLY}\n"
+    assert [file.parent.parent.parent.name for file in real.state.rglob("made.txt")] == ["guests"]
+    assert_all_was_metered(real, provider)
+    assert {call["caller"] for call in real.json("calls")["calls"]} == {"itself"}
