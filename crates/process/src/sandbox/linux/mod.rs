@@ -79,6 +79,12 @@ impl Options {
 
     fn mount(&mut self, view: View, sandbox: &Sandbox) -> Result<(), NotRun> {
         self.add(["--proc", "/proc", "--dev", "/dev"])?;
+        if os::user() == 0 {
+            // Root needs no capability to change the kernel's settings, and bubblewrap leaves these writable.
+            let has_files = |path: &&str| Path::new(path).read_dir().is_ok_and(|mut files| files.next().is_some());
+            let settings = ["/proc/sys", "/proc/acpi", "/proc/scsi", "/proc/asound"].into_iter().filter(has_files);
+            self.add(settings.flat_map(|path| ["--ro-bind", path, path]))?;
+        }
         match view.home() {
             Some(home) => self.add([Path::new("--bind"), home, HOME.as_ref()])?,
             None => self.add(["--tmpfs", HOME])?,
