@@ -3,12 +3,15 @@
 pub mod acp;
 pub mod engine;
 
+use std::time::Duration;
+
 use ostler_core::turn::{Ask, Reaction, Update};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 /// The driver's end of a turn.
 pub struct Turn {
     pub ask: Ask,
+    pub deadline: Option<Instant>,
     pub updates: mpsc::Sender<Vec<Update>>,
     /// Its closing means that the asker has gone, which cancels the turn.
     pub reactions: mpsc::UnboundedReceiver<Reaction>,
@@ -23,7 +26,8 @@ pub struct Asker {
 pub fn begin(ask: Ask) -> (Turn, Asker) {
     let (updates, received) = mpsc::channel(1);
     let (sent, reactions) = mpsc::unbounded_channel();
-    (Turn { ask, updates, reactions }, Asker { updates: received, reactions: sent })
+    let deadline = ask.timeout_secs.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
+    (Turn { ask, deadline, updates, reactions }, Asker { updates: received, reactions: sent })
 }
 
 /// Passes notes on to the asker, if there are any.

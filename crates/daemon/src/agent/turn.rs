@@ -20,10 +20,6 @@ use super::{Agent, Supervisor, hosting::Seat};
 pub const SIDE_CALLS: Duration = Duration::from_secs(2);
 pub const CAPPED: &str = "a reply reached the output cap that the rest of the budget could buy";
 
-pub fn deadline(ask: &Ask) -> Option<Instant> {
-    ask.timeout_secs.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)))
-}
-
 pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,

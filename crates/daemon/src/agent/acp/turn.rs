@@ -13,10 +13,7 @@ use ostler_turn::{Turn, acp::say};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{follower::Follower, outcome::End};
-use crate::agent::{
-    Agent, Supervisor,
-    turn::{deadline, sleep_until},
-};
+use crate::agent::{Agent, Supervisor, turn::sleep_until};
 
 impl Supervisor {
     /// Sends the message, or finds the turn that `rejoin` marks.
@@ -56,7 +53,7 @@ impl Supervisor {
 impl Agent {
     /// The agent is started with `env` if it is not running.
     pub(in crate::agent) async fn acp_turn(&self, mut turn: Turn, env: Arc<Env>) -> Result<Outcome> {
-        let deadline = deadline(&turn.ask);
+        let deadline = turn.deadline;
         let (session, rejoins) = (turn.ask.session.clone(), turn.ask.rejoin.is_some());
         let (_floor, session) = tokio::select! {
             prepared = self.take_floor(&session, rejoins, env, &turn.updates) => prepared?,

@@ -18,11 +18,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::agent::{
-    Agent,
-    hosting::Seat,
-    turn::{deadline, sleep_until},
-};
+use crate::agent::{Agent, hosting::Seat, turn::sleep_until};
 
 /// An engine that has given its answer and then stays silent this long is not going to exit.
 const GRACE: Duration = Duration::from_secs(5);
@@ -116,7 +112,7 @@ impl Agent {
         };
         std::thread::Builder::new().spawn(work).cannot("start the engine")?;
 
-        let (deadline, idle) = (deadline(&turn.ask), entry.idle_secs.map(|it| Duration::from_secs(it.get().into())));
+        let (deadline, idle) = (turn.deadline, entry.idle_secs.map(|it| Duration::from_secs(it.get().into())));
         let (mut cut, mut is_done, mut last_lines) = (None, false, Vec::new());
         loop {
             let patience = if is_done { Some(GRACE) } else { idle };

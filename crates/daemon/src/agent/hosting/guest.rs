@@ -99,8 +99,7 @@ impl Supervisor {
 
     /// The seat's guest, with the config that its original has now.
     fn guest_for(&mut self, seat: &Seat, visit: Visit, registration: Registration, original: &Agent) -> Result<Agent> {
-        let known = self.hosting.guests.get(&seat.key).filter(|it| Arc::ptr_eq(&it.peek().account, &seat.account));
-        let guest = match known.cloned() {
+        let guest = match self.hosting.guests.get(&seat.key).cloned() {
             Some(guest) => guest,
             None => {
                 let earlier = self.shared.ledger.lookup().guests(self.account.id, Some(&seat.key))?.pop();
@@ -148,7 +147,11 @@ impl Agent {
     /// A guest takes one turn at a time, whatever the session.
     pub(in crate::agent) async fn guest_turn(&self, mut turn: Turn, host: &Self, seat: &Seat) -> Result<Outcome> {
         let _admission = host.wait_in_line(seat, "", &mut turn).await?;
-        host.peek().check_open()?;
+        let is_renamed = |guest: &Agent| !Arc::ptr_eq(&guest.peek().account, &seat.account);
+        if host.peek().hosting.guests.get(&seat.key).is_some_and(is_renamed) {
+            host.send_away(&seat.key).await;
+            host.lock().hosting.guests.remove(&seat.key);
+        }
         let mut registration = self.peek().registration.clone();
         registration.config.set("restart.policy", "never")?;
         let visit = seat.visit.clone().expect("only visitors have guests");

@@ -33,10 +33,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::{
-    Agent, Supervisor, Task,
-    turn::{deadline, sleep_until},
-};
+use super::{Agent, Supervisor, Task, turn::sleep_until};
 
 pub struct Hosting {
     door: Option<(SocketAddr, Task)>,
@@ -233,11 +230,12 @@ impl Agent {
             biased;
             () = seat.ending.cancelled() => Err(ErrorKind::Conflict.error(format!("'{}' was stopped", self.name()))),
             _ = turn.reactions.recv() => Err(Error::failed("the turn was cancelled before it began")),
-            admission = admission => {
-                let breach = seat.account.standing().barred_by();
-                breach.map_or(Ok(admission), |breach| Err(self.peek().over_budget("ask", &breach).at_a_limit()))
-            }
-            () = sleep_until(deadline(&turn.ask)) => Err(ErrorKind::TimedOut.error("the turn could not begin in time")),
+            admission = admission => match (seat.account.standing().barred_by(), self.peek()) {
+                (Some(breach), this) => Err(this.over_budget("ask", &breach).at_a_limit()),
+                (None, this) if this.status.state == State::Paused && seat.workspace().is_none() => Err(this.wrong_state("ask")),
+                _ => Ok(admission),
+            },
+            () = sleep_until(turn.deadline) => Err(ErrorKind::TimedOut.error("the turn could not begin in time")),
         }
     }
 
