@@ -86,7 +86,7 @@ pub enum Edit {
     /// Adds or replaces an engine.
     AddEngine {
         engine: Name,
-        entry: Entry,
+        entry: Box<Entry>,
         at: Whereabouts,
     },
     /// Changes one field, or with no value removes it.

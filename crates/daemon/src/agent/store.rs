@@ -18,7 +18,14 @@ use crate::vault::{Editor, Vault};
 pub struct Opened {
     vault: Mutex<Option<Arc<Vault>>>,
     /// Records that the ledger may not have committed, oldest first.
-    pending: Mutex<VecDeque<(Ticket, Shelf, String, Vec<u8>)>>,
+    pending: Mutex<VecDeque<Pending>>,
+}
+
+struct Pending {
+    ticket: Ticket,
+    shelf: Shelf,
+    name: String,
+    plain: Vec<u8>,
 }
 
 impl Supervisor {
@@ -72,18 +79,18 @@ impl Supervisor {
         let sealed = self.vault()?.seal_record(&shelf, name, plain)?;
         let ticket = self.shared.ledger.push([Change::Record(shelf.clone(), name.into(), sealed)]);
         self.forget_committed_records();
-        self.sealed.pending.lock().push_back((ticket, shelf, name.into(), plain.into()));
+        self.sealed.pending.lock().push_back(Pending { ticket, shelf, name: name.into(), plain: plain.into() });
         Ok(())
     }
 
     pub(super) fn forget_committed_records(&self) {
         let (committed, mut pending) = (self.shared.ledger.committed(), self.sealed.pending.lock());
-        while pending.pop_front_if(|(ticket, ..)| *ticket <= committed).is_some() {}
+        while pending.pop_front_if(|it| it.ticket <= committed).is_some() {}
     }
 
     pub(super) fn record(&self, shelf: &Shelf, name: &str) -> Result<Option<Vec<u8>>> {
-        if let Some((.., plain)) = self.sealed.pending.lock().iter().rfind(|it| it.2 == name && it.1 == *shelf) {
-            return Ok(Some(plain.clone()));
+        if let Some(it) = self.sealed.pending.lock().iter().rfind(|it| it.name == name && it.shelf == *shelf) {
+            return Ok(Some(it.plain.clone()));
         }
         let sealed = self.shared.ledger.lookup().record(shelf, name)?;
         sealed.map(|sealed| self.vault()?.open_record(shelf, name, &sealed)).transpose()

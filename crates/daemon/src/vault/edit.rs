@@ -120,7 +120,7 @@ impl Editor {
     pub fn apply(mut self, edit: Edit) -> Result<Self> {
         let store = &mut self.store;
         match edit {
-            Edit::AddEngine { engine, entry, at } => self.seal(engine, entry, &at)?,
+            Edit::AddEngine { engine, entry, at } => self.seal(engine, *entry, &at)?,
             Edit::SetEngine { engine, field, value, at } => {
                 let before = find(&mut store.engines, "engine", &engine)?.clone();
                 self.seal(engine.clone(), before.entry.with(&field, value.as_deref())?, &at)?;

@@ -143,7 +143,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
         Command::Add { name, called, named, source } => {
             let (engine, (entry, at)) = (called.or(named).expect("one is required"), source.read()?);
             let done = format!("Sealed the engine {engine} of {name}");
-            change(client, &name, Edit::AddEngine { engine, entry, at }, done)?;
+            change(client, &name, Edit::AddEngine { engine, entry: entry.into(), at }, done)?;
         }
         Command::List(listing) => {
             let row = |view: EngineView| {
