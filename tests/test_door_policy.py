@@ -89,7 +89,7 @@ def test_a_listing_leaves_out_engines_that_the_caller_has_lost(ostler, witness, 
 
 def test_a_rate_limit_is_the_caller_s_own(ostler, witness, door, alice):
     ostler("peer", "limit", "a", "alice", "--rate", "2")
-    task = [alice.ask(text) for text in ("one", "two")][0]
+    task, _ = alice.ask("one"), alice.ask("two")
     refused = alice.rpc("SendMessage", message=message("three"))
     assert refused["status"] == 429 and 1 <= int(refused["headers"]["Retry-After"]) <= 60
     assert alice.result("GetTask", id=task["id"]) == task
