@@ -100,6 +100,8 @@ pub struct Instance {
     pub pid: Option<i32>,
     pub run_id: Option<String>,
     pub restart_at: Option<String>,
+    /// The address of its door, while that is open.
+    pub url: Option<String>,
     pub flawed_usage_lines: Option<LineFlaws>,
     /// Things that need the user's attention, in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -337,4 +339,6 @@ pub struct Call {
     pub estimated: bool,
     /// The output cap that Ostler sent, where the budget made it lower the client's.
     pub lowered_cap: Option<u64>,
+    /// The peer that it was made for.
+    pub caller: Option<Name>,
 }
