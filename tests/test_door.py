@@ -68,9 +68,7 @@ def test_callers_may_hold_any_usual_key_or_an_agent_s_own(ostler, witness, door)
     }.items():
         assert reply(door.pair(alias, kind=kind).ask(alias)) == f"1: {alias}"
     ostler("agent", "register", "b", "--engine", witness.entry(ostler.folder))
-    caller = door.stranger("b")
-    caller.cert.write_text(ostler("identity", "b", "--cert").stdout)
-    caller.key.write_text(ostler("identity", "b", "--key").stdout)
+    caller = door.agent("b")
     ostler("peer", "add", "a", "b", "--fingerprint", ostler("identity", "b").stdout.strip())
     door.policy("allow", "b", "ask")
     assert "1: hello" in curl_ask(caller, "hello").stdout

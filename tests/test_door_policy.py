@@ -221,7 +221,8 @@ def test_call_rejoins_its_task_after_a_dropped_connection(ostler, witness, serve
             relay.open.set()
             until(lambda: relay.links)
         (home / "open").touch()
-        until(lambda: any("three" in line for line in ostler.log("a")))
+        b = served.agent("b")
+        until(lambda: b.result("ListTasks", status="TASK_STATE_COMPLETED")["tasks"])
         relay.open.set()
         assert (child.stdout.read(), child.wait()) == ("two\nthree\n", 0)
 
@@ -249,6 +250,7 @@ def test_a_served_acp_agent_streams_is_cancelled_and_fails_without_detail(ostler
     crashed = alice.ask("crash", task["contextId"])
     assert state(crashed) == "failed"
     assert "oats" not in json.dumps(crashed) and str(ostler.folder) not in json.dumps(crashed)
+    until(lambda: any("out of oats" in line for line in ostler.log("a")))
     assert reply(alice.ask("history", task["contextId"])) == "until-cancelled;crash;"
     assert alice.ask("count 17000")["metadata"]["failure"]["code"] == "output-limit"
 

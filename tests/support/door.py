@@ -84,7 +84,10 @@ class Caller:
         self.key, self.cert = (door.ostler.folder / f"{alias}.{end}" for end in ("key", "pem"))
         make = ["openssl", "req", "-x509", "-nodes", "-subj", f"/CN={alias}", "-newkey", *kind]
         subprocess.run([*make, "-keyout", self.key, "-out", self.cert], check=True, capture_output=True)
-        self.context = ssl.create_default_context(cafile=door.cert)
+        self.load()
+
+    def load(self):
+        self.context = ssl.create_default_context(cafile=self.door.cert)
         self.context.verify_flags = ssl.VERIFY_X509_STRICT
         self.context.load_cert_chain(self.cert, self.key)
 
@@ -162,6 +165,14 @@ class Door:
 
     def stranger(self, alias="stranger", **options):
         return Caller(self, alias, **options)
+
+    def agent(self, name):
+        """A caller with the key of an agent."""
+        caller = Caller(self, name)
+        caller.cert.write_text(self.ostler("identity", name, "--cert").stdout)
+        caller.key.write_text(self.ostler("identity", name, "--key").stdout)
+        caller.load()
+        return caller
 
     def pair(self, alias, may=("ask",), **options):
         caller = Caller(self, alias, **options)
