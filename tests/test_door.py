@@ -179,8 +179,7 @@ def test_a_restart_of_the_daemon_keeps_sessions_and_fails_the_task_that_it_cut_s
     done = alice.ask("one")
     cut = alice.begin("wait")
     until(lambda: len(witness.seen) == 2 and alice.result("ListTasks")["totalSize"] == 2)
-    ostler.kill_daemon()
-    until(door.is_open)
+    door.restart_daemon()
     assert alice.result("GetTask", id=done["id"]) == done
     cut = alice.result("GetTask", id=cut["id"])
     assert (state(cut), cut["metadata"]["failure"]["code"]) == ("failed", "interrupted")

@@ -115,8 +115,7 @@ def test_a_caller_s_budget_stops_that_caller_alone_until_it_is_raised(ostler, pr
     assert answer["status"] == 402
     assert 0 < sum(ostler.tokens("a")) <= 200
     assert reply(bob.ask("model gpt-4o-mini")) == "1: 200"
-    ostler.kill_daemon()
-    until(modelled.is_open)
+    modelled.restart_daemon()
     assert alice.refused("hello") == (402, -32000)
     ostler("peer", "limit", "a", "alice", "--tokens", "2000")
     assert reply(alice.ask("model gpt-4o-mini")) == "1: 200"

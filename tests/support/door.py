@@ -163,6 +163,12 @@ class Door:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
+    def restart_daemon(self):
+        self.ostler.kill_daemon()
+        # The dying one holds the port for a moment, and only the new one answers this.
+        self.ostler.daemon()
+        until(self.is_open)
+
     def stranger(self, alias="stranger", **options):
         return Caller(self, alias, **options)
 
