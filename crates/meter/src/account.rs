@@ -100,11 +100,17 @@ impl Account {
     pub fn load(id: AgentId, status: &Status, terms: Terms, ledger: &Reader) -> Result<Self> {
         let (day, run) = (Day::of(Timestamp::now()), status.run_is_open().then_some(status.run));
         let account = Self::new(id, Holder::Agent, day, recorded(ledger, id, None, run, day)?);
-        let stands = |breach: &&Breach| breach.limit.scope != Scope::Daily || status.breach_day == Some(day.date);
         account.books.lock().run = run;
-        account.books.lock().breaches = status.breaches.iter().filter(stands).copied().collect();
+        account.restore(&status.breaches, status.breach_day);
         account.set_terms(terms);
         Ok(account)
+    }
+
+    /// Takes up the breaches that were stored on `day`. Set the terms after this.
+    pub fn restore(&self, breaches: &[Breach], day: Option<Date>) {
+        let mut books = self.books.lock();
+        let stands = |breach: &&Breach| breach.limit.scope != Scope::Daily || day == Some(books.day.date);
+        books.breaches = breaches.iter().filter(stands).copied().collect();
     }
 
     /// An account under this one, with no limits yet. A caller's starts from what the ledger has, so make only one.

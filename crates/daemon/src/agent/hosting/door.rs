@@ -306,6 +306,7 @@ impl Host for Doorman {
             done = async { tokio::join!(biased; taken, tell) } => done,
             never = listen => never,
         };
+        let _ = agent.lock().save_breaches(&alias);
         let hide = |error: Error, stop_reason: &str| {
             agent.lock().note(&format!("engine: a turn for {alias} failed: {error}"));
             for_caller(&error, stop_reason)

@@ -13,13 +13,14 @@ use std::{
 
 pub use guest::Guest;
 use ostler_core::{
-    Error, ErrorKind, Name, Result,
+    Context, Error, ErrorKind, Name, Result,
     api::Env,
     budget::{Action, Budget, Limit},
     lifecycle::State,
     policy::OWNER,
     status::{RunId, Visit},
 };
+use ostler_ledger::Shelf;
 use ostler_meter::{Account, Target, Terms, Upstream};
 use ostler_process::Stall;
 use ostler_turn::Turn;
@@ -164,11 +165,30 @@ impl Supervisor {
         if !self.hosting.callers.contains_key(alias) {
             let limits = self.vault()?.store.peers.get(alias).map(|peer| peer.limits.clone());
             let account = self.account.share(Some(alias.clone()), &self.shared.ledger.lookup())?;
+            if let Some(stored) = self.record(&self.breaches(), alias)? {
+                let (breaches, day): (Vec<_>, _) =
+                    serde_json::from_slice(&stored).cannot("read the caller's limits")?;
+                account.restore(&breaches, day);
+            }
             account.set_terms(self.terms_with(limits.unwrap_or_default()));
             let slots = Arc::new(Semaphore::new(self.most_turns().div_ceil(2)));
             self.hosting.callers.insert(alias.clone(), Caller { account, slots, recent: VecDeque::new() });
         }
         Ok(self.hosting.callers.get_mut(alias).expect("it has just been put there"))
+    }
+
+    fn breaches(&self) -> Shelf {
+        Shelf { agent: self.account.id, kind: "breaches", owner: OWNER.into(), kept: None }
+    }
+
+    /// A limit that refused a call stays used up, though the spend is just under it.
+    fn save_breaches(&mut self, alias: &Name) -> Result<()> {
+        let standing = self.caller_account(alias)?.standing();
+        if standing.breaches.is_empty() {
+            return Ok(());
+        }
+        let stored = serde_json::json!([standing.breaches, standing.day.date]).to_string();
+        self.put_record(self.breaches(), alias, stored.as_bytes())
     }
 
     pub(super) fn caller_account(&mut self, alias: &Name) -> Result<Arc<Account>> {
