@@ -79,6 +79,12 @@ pub enum Request {
     },
     /// `Calls`
     Calls(CallQuery),
+    /// `report::SpendReport`
+    Report(crate::report::ReportQuery),
+    /// Streams `watch::FleetUpdate`s: the whole fleet, and with `follow` then what changes.
+    Watch {
+        follow: bool,
+    },
     /// No value removes the secret.
     SetSecret {
         name: String,
@@ -124,6 +130,8 @@ impl Request {
                 | Self::Logs { .. }
                 | Self::Events { .. }
                 | Self::Calls(_)
+                | Self::Report(_)
+                | Self::Watch { .. }
                 | Self::ListSecrets
                 | Self::ListRoutes
                 | Self::Status

@@ -11,12 +11,15 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod money;
 mod name;
+pub mod pace;
 pub mod policy;
+pub mod report;
 pub mod status;
 pub mod text;
 pub mod turn;
 pub mod usage;
 pub mod usage_line;
+pub mod watch;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;

@@ -1,9 +1,11 @@
 //! The SQLite store. One thread writes, in batches; changes are committed in the order that they were pushed.
 
+mod activity;
 mod change;
 mod guests;
 mod read;
 mod records;
+mod report;
 mod write;
 mod writer;
 
@@ -12,6 +14,7 @@ use std::{
     sync::Arc,
 };
 
+pub use activity::Activity;
 pub use change::{AgentId, CallRecord, Change, LineRecord, Period};
 pub use guests::{GuestChange, StoredGuest};
 use ostler_core::{Context, Error, Result};
@@ -28,6 +31,7 @@ pub use writer::{Progress, Ticket};
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 
 pub struct Ledger {
+    pub activity: Activity,
     path: PathBuf,
     queue: Arc<Queue>,
     progress: watch::Receiver<Progress>,
@@ -51,12 +55,12 @@ impl Ledger {
         }
         let reader = Reader::open(path)?;
         let (queue, progress) = writer::start(connection, reader.setting(write::CURSOR)?.unwrap_or(0))?;
-        Ok(Self { path: path.into(), queue, progress, reader: Mutex::new(reader) })
+        Ok(Self { activity: Activity::default(), path: path.into(), queue, progress, reader: Mutex::new(reader) })
     }
 
     /// Queues changes to be committed together, within 50 ms. A commit that fails is tried until it succeeds.
     pub fn push(&self, changes: impl IntoIterator<Item = Change>) -> Ticket {
-        self.queue.push(changes)
+        self.queue.push(changes, |queued| self.activity.note(queued))
     }
 
     /// Commits all that is queued now. On an error it stays queued.

@@ -124,7 +124,7 @@ impl Reader {
         &self,
         sql: &str,
         values: impl Params,
-        read: impl Fn(&Row<'_>) -> rusqlite::Result<T>,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let rows = self.0.prepare_cached(sql).and_then(|mut statement| statement.query_map(values, read)?.collect());
         rows.cannot("read the ledger")

@@ -43,9 +43,11 @@ struct Pending {
 }
 
 impl Queue {
-    pub fn push(&self, changes: impl IntoIterator<Item = Change>) -> Ticket {
+    pub fn push(&self, changes: impl IntoIterator<Item = Change>, inspect: impl FnOnce(&[Change])) -> Ticket {
         let mut pending = self.pending.lock();
+        let first = pending.changes.len();
         pending.changes.extend(changes);
+        inspect(&pending.changes[first..]);
         pending.ticket += 1;
         if pending.commit_at.is_none() {
             pending.commit_at = Some(Instant::now() + BATCH);

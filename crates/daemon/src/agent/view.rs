@@ -12,6 +12,10 @@ use ostler_meter::Standing;
 use super::Supervisor;
 
 impl Supervisor {
+    pub fn id(&self) -> ostler_ledger::AgentId {
+        self.account.id
+    }
+
     pub fn detail(&self) -> Detail {
         let manifest = &self.registration.manifest;
         Detail {

@@ -5,6 +5,8 @@ mod ask;
 mod connection;
 mod events;
 mod logs;
+mod report;
+pub mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -115,6 +117,11 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
             let calls = shared.ledger.query(move |reader| reader.calls(&query)).await?;
             to.reply(Calls { schema_version: Version, calls }).await
         }
+        Request::Report(query) => to.reply(report::report(fleet, query).await?).await,
+        Request::Watch { follow } => tokio::select! {
+            sent = watch::send(fleet.clone(), follow, to) => sent,
+            () = from.closed() => Ok(()),
+        },
         Request::SetSecret { name, value } => {
             to.reply(secrets::store(&shared.state.secrets(), &name, value.as_deref())?).await
         }

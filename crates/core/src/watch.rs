@@ -1,0 +1,166 @@
+//! The fleet at a glance: what the web page and `top` show, and the order that they show it in.
+
+use std::{cmp::Reverse, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::{
+    Name,
+    budget::{Dimension, Limit, Scope},
+    documents::{Instance, Version},
+    lifecycle::State,
+    pace::Rate,
+    text::grouped,
+    words,
+};
+
+/// A limit is near from this share of it, or this long before it is reached.
+const NEAR_PERCENT: u8 = 80;
+const NEAR_SECONDS: u64 = 600;
+/// This many restarts in a row are a crash loop.
+pub const LOOP_RESTARTS: u32 = 3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FleetUpdate {
+    pub schema_version: Version<1>,
+    /// `agents` is the whole fleet, and replaces what came before.
+    pub whole: bool,
+    /// Those that are new or have changed, in the order of [`Glance::rank`].
+    pub agents: Vec<Glance>,
+    pub removed: Vec<Name>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Glance {
+    pub instance: Instance,
+    /// Over the last five minutes; zero while the agent is paused, stopped or failed.
+    pub rate: Rate,
+    /// Every limit, the nearest first.
+    pub limits: Vec<Gauge>,
+    pub attention: Option<Attention>,
+}
+
+/// One limit, and how near it is.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauge {
+    #[serde(flatten)]
+    pub limit: Limit,
+    pub key: String,
+    /// In the limit's unit, and never more than the limit.
+    pub used: u64,
+    /// Rounded down; 100 once it is exhausted.
+    pub percent: u8,
+    pub exhausted: bool,
+    /// At the recent rate. Absent if that never reaches it, or not before its day ends.
+    pub seconds_left: Option<u64>,
+    /// As in `40% of $5.00/day`.
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attention {
+    pub concern: Concern,
+    /// 0 is the most urgent.
+    pub rank: u8,
+    pub reason: String,
+}
+
+words! {
+    /// The most urgent first.
+    pub enum Concern {
+        Failed = "failed",
+        AtLimit = "at-limit",
+        Restarting = "restarting",
+        NearLimit = "near-limit",
+        Warning = "warning",
+    }
+}
+
+impl Gauge {
+    /// An agent's limits: one that is used up first, then the one that `rate` reaches soonest, then the fullest.
+    pub fn all(agent: &Instance, rate: Rate, seconds_to_midnight: u64) -> Vec<Self> {
+        let Some(budget) = &agent.budget else { return Vec::new() };
+        let gauge = |(limit, left): (Limit, u64)| {
+            let exhausted = budget.exhausted.iter().any(|breach| breach.limit == limit);
+            let spare = (u128::from(left) * 100).div_ceil(limit.value.max(1).into());
+            let percent = if exhausted { 100 } else { 100 - spare.min(100) as u8 };
+            let (hourly, value) = match limit.dimension {
+                Dimension::Tokens => (rate.tokens_per_hour, grouped(limit.value)),
+                Dimension::Dollars => (rate.dollars_per_hour.0, limit.show(limit.value)),
+            };
+            let seconds_left = left.saturating_mul(3600).checked_div(hourly).filter(|_| !exhausted);
+            let seconds_left = seconds_left.filter(|&it| limit.scope != Scope::Daily || it < seconds_to_midnight);
+            let period = match limit.scope {
+                Scope::PerRun => "/run",
+                Scope::Daily => "/day",
+                Scope::Cumulative => "",
+            };
+            let summary = if exhausted {
+                format!("{value}{period} used up")
+            } else if limit.scope == Scope::PerRun && agent.run_id.is_none() {
+                format!("{value}{period}")
+            } else {
+                format!("{percent}% of {value}{period}")
+            };
+            Self { limit, key: limit.key(), used: limit.value - left, percent, exhausted, seconds_left, summary }
+        };
+        let mut gauges: Vec<_> = budget.limits().into_iter().rev().map(gauge).collect();
+        gauges.sort_by_key(|it| (!it.exhausted, it.seconds_left.unwrap_or(u64::MAX), Reverse(it.percent)));
+        gauges
+    }
+
+    pub fn is_near(&self) -> bool {
+        self.percent >= NEAR_PERCENT || self.seconds_left.is_some_and(|left| left <= NEAR_SECONDS)
+    }
+}
+
+impl Glance {
+    pub fn of(instance: Instance, recent: Rate, seconds_to_midnight: u64) -> Self {
+        let halted = matches!(instance.state, State::Paused | State::Stopped | State::Failed);
+        let rate = if halted { Rate::default() } else { recent };
+        let limits = Gauge::all(&instance, rate, seconds_to_midnight);
+        let attention =
+            concern(&instance, &limits).map(|(concern, reason)| Attention { concern, rank: concern as u8, reason });
+        Self { instance, rate, limits, attention }
+    }
+
+    /// Those that need attention first, then those with a run open, then by name.
+    pub fn rank(&self) -> (u8, bool, Name) {
+        let urgency = self.attention.as_ref().map_or(u8::MAX, |attention| attention.rank);
+        (urgency, self.instance.run_id.is_none(), self.instance.name.clone())
+    }
+}
+
+fn concern(agent: &Instance, limits: &[Gauge]) -> Option<(Concern, String)> {
+    let cause = || agent.failed_cause.clone().unwrap_or_else(|| "it ended".into());
+    let breach = agent.budget.as_ref().and_then(|budget| budget.exhausted.first());
+    if agent.state == State::Failed && agent.restart_at.is_none() {
+        Some((Concern::Failed, cause()))
+    } else if let Some(breach) = breach {
+        Some((Concern::AtLimit, breach.to_string()))
+    } else if agent.restart_at.is_some() {
+        Some((Concern::Restarting, format!("{}; restart {} is due", cause(), agent.restart_count)))
+    } else if let Some(near) = limits.iter().find(|gauge| gauge.is_near()) {
+        let when = near.seconds_left.map(|left| format!(", and reaches it in about {}", Roughly(left)));
+        Some((Concern::NearLimit, format!("it has used {}% of {}{}", near.percent, near.key, when.unwrap_or_default())))
+    } else {
+        agent.warnings.first().map(|warning| (Concern::Warning, warning.clone()))
+    }
+}
+
+/// Seconds, as in `45s`, `12m`, `3h 20m` or `4d`.
+pub struct Roughly(pub u64);
+
+impl fmt::Display for Roughly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            seconds @ ..60 => write!(f, "{seconds}s"),
+            seconds @ 60..3600 => write!(f, "{}m", seconds / 60),
+            seconds @ 3600..172_800 => write!(f, "{}h {}m", seconds / 3600, seconds / 60 % 60),
+            seconds => write!(f, "{}d", grouped(seconds / 86_400)),
+        }
+    }
+}
