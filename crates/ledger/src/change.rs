@@ -10,7 +10,7 @@ use ostler_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{GuestChange, Shelf};
+use crate::{AlertChange, GuestChange, Shelf};
 
 /// Never used for a second agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -40,6 +40,13 @@ pub enum Change {
     /// Drops all of the agent's records.
     Forget(AgentId),
     Setting(&'static str, serde_json::Value),
+    /// To the alert rule with this name.
+    Alert(Name, AlertChange),
+    /// Keeps the records after this cursor, however old, until the same holder moves it on or gives `None`.
+    Hold(&'static str, Option<u64>),
+    /// Drops records that are past their retention period: now, and then with a commit at most once an hour.
+    /// Calls that an earlier daemon left open go in first, since their records are what keeps them from counting twice.
+    Expire,
 }
 
 pub struct LineRecord {

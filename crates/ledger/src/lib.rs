@@ -1,7 +1,9 @@
 //! The SQLite store. One thread writes, in batches; changes are committed in the order that they were pushed.
 
 mod activity;
+mod alerts;
 mod change;
+mod expiry;
 mod guests;
 mod read;
 mod records;
@@ -15,9 +17,10 @@ use std::{
 };
 
 pub use activity::Activity;
+pub use alerts::{AlertChange, StoredRule};
 pub use change::{AgentId, CallRecord, Change, LineRecord, Period};
 pub use guests::{GuestChange, StoredGuest};
-use ostler_core::{Context, Error, Result};
+use ostler_core::{Context, Error, Result, retention::{Keep, Retention}};
 use parking_lot::{Mutex, MutexGuard};
 pub use read::{Reader, StoredAgent};
 pub use records::Shelf;
@@ -28,7 +31,7 @@ use writer::Queue;
 pub use writer::{Progress, Ticket};
 
 /// Released migrations are never edited.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
+const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql")), M::up(include_str!("migrations/3.sql"))];
 
 pub struct Ledger {
     pub activity: Activity,
@@ -71,6 +74,13 @@ impl Ledger {
         let waited = progress.wait_for(|now| now.committed >= ticket || now.failures > failures).await;
         let now = waited.cannot("write the ledger")?;
         now.error.clone().filter(|_| now.committed < ticket).map_or(Ok(()), Err)
+    }
+
+    pub async fn retain(&self, keep: Keep) -> Result<Retention> {
+        self.health()?;
+        self.push([Change::Setting(expiry::RETENTION, serde_json::json!(keep)), Change::Expire]);
+        self.flush().await?;
+        self.lookup().retention()
     }
 
     /// Why the last commit failed, if it did.

@@ -28,7 +28,7 @@ pub struct StoredAgent {
     pub sealed: Option<Vec<u8>>,
 }
 
-fn count(row: &Row<'_>, column: &str) -> rusqlite::Result<u64> {
+pub(crate) fn count(row: &Row<'_>, column: &str) -> rusqlite::Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 
@@ -40,7 +40,7 @@ fn converted<T>(result: Result<T, impl ToString>) -> rusqlite::Result<T> {
     result.map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.to_string().into()))
 }
 
-fn parsed<T: std::str::FromStr<Err: ToString>>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
+pub(crate) fn parsed<T: std::str::FromStr<Err: ToString>>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
     converted(row.get_ref(column)?.as_str()?.parse())
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn totals(row: &Row<'_>) -> rusqlite::Result<Totals> {
     })
 }
 
-fn stored_event(row: &Row<'_>) -> rusqlite::Result<Numbered<Event>> {
+pub(crate) fn stored_event(row: &Row<'_>) -> rusqlite::Result<Numbered<Event>> {
     Ok(Numbered { cursor: count(row, "id")?, record: json(row, "body")? })
 }
 

@@ -11,7 +11,7 @@ use ostler_core::{
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, params};
 use serde::Serialize;
 
-use crate::{AgentId, Change, Period, guests, records};
+use crate::{AgentId, Change, Period, alerts, expiry::{self, Pass}, guests, records};
 
 pub const CURSOR: &str = "cursor";
 const PURGE_STEP: i64 = 2000;
@@ -24,13 +24,28 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
-/// Returns the new cursor, and whether a deleted agent still has rows.
-pub fn commit(connection: &mut Connection, batch: &[Change], cursor: i64, purge: bool) -> Result<(i64, bool)> {
+/// Deleting that is under way. Each commit does a step of it.
+#[derive(Clone, Copy, Default)]
+pub struct Chores {
+    /// A deleted agent may still have rows.
+    pub purge: bool,
+    pub expiry: Option<Pass>,
+}
+
+impl Chores {
+    pub fn any(&self) -> bool {
+        self.purge || self.expiry.is_some()
+    }
+}
+
+/// Returns the new cursor, and the chores that are left.
+pub fn commit(connection: &mut Connection, batch: &[Change], cursor: i64, chores: Chores) -> Result<(i64, Chores)> {
     let transaction = connection.transaction()?;
     let cursor = apply(&transaction, batch, cursor)?;
-    let more = purge && purge_some(&transaction)?;
+    let purge = chores.purge && purge_some(&transaction)?;
+    let expiry = chores.expiry.map_or(Ok(None), |pass| pass.step(&transaction))?;
     transaction.commit()?;
-    Ok((cursor, more))
+    Ok((cursor, Chores { purge, expiry }))
 }
 
 fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
@@ -89,6 +104,9 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
             Change::Remove(agent) => run("UPDATE agents SET removed = 1 WHERE id = ?", params![agent.0])?,
             Change::Delete(agent) => run("UPDATE agents SET name = NULL WHERE id = ?", params![agent.0])?,
             Change::Setting(key, value) => set(key, value.to_string())?,
+            Change::Alert(rule, change) => alerts::apply(db, rule, change)?,
+            Change::Hold(holder, cursor) => expiry::hold(db, holder, *cursor).map(drop)?,
+            Change::Expire => {}
         }
     }
     for (agent, status) in statuses {
@@ -132,8 +150,9 @@ fn purge_some(db: &Transaction<'_>) -> Result<bool> {
         purged += db.execute(&sql, [agent, PURGE_STEP])?;
     }
     if purged == 0 {
-        db.execute("DELETE FROM totals WHERE agent = ?", [agent])?;
-        db.execute("DELETE FROM guests WHERE agent = ?", [agent])?;
+        for table in ["totals", "guests", "expired", "alert_marks"] {
+            db.execute(&format!("DELETE FROM {table} WHERE agent = ?"), [agent])?;
+        }
         db.execute("DELETE FROM agents WHERE id = ?", [agent])?;
     }
     Ok(true)

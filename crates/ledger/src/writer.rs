@@ -10,10 +10,11 @@ use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use crate::{Change, write};
+use crate::{Change, expiry::Pass, write::{self, Chores}};
 
 const BATCH: Duration = Duration::from_millis(50);
 const SYNC: Duration = Duration::from_millis(800);
+const EXPIRY: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_millis(500);
 /// The least time between failed commits, however often a flush asks for another try.
 const REST: Duration = Duration::from_millis(200);
@@ -104,13 +105,17 @@ pub fn start(connection: Connection, cursor: i64) -> Result<(Arc<Queue>, watch::
 
 fn run(mut connection: Connection, mut cursor: i64, queue: &Queue, progress: &watch::Sender<Progress>) {
     let (mut batch, mut sync_at) = (Vec::new(), None);
-    let mut purging = true;
-    while let Some(ticket) = queue.take(&mut batch, if purging { Some(Instant::now()) } else { sync_at }) {
-        if purging || !batch.is_empty() {
-            purging |= batch.iter().any(|change| matches!(change, Change::Delete(_)));
-            match write::commit(&mut connection, &batch, cursor, purging) {
+    let (mut chores, mut expire_at) = (Chores { purge: true, expiry: None }, None);
+    while let Some(ticket) = queue.take(&mut batch, if chores.any() { Some(Instant::now()) } else { sync_at }) {
+        if chores.any() || !batch.is_empty() {
+            chores.purge |= batch.iter().any(|change| matches!(change, Change::Delete(_)));
+            let is_due = expire_at.is_some_and(|due| due <= Instant::now());
+            if is_due || batch.iter().any(|change| matches!(change, Change::Expire)) {
+                (chores.expiry, expire_at) = (Some(Pass::default()), Some(Instant::now() + EXPIRY));
+            }
+            match write::commit(&mut connection, &batch, cursor, chores) {
                 Ok(committed) => {
-                    (cursor, purging) = committed;
+                    (cursor, chores) = committed;
                     batch.clear();
                     sync_at.get_or_insert(Instant::now() + SYNC);
                 }
@@ -119,7 +124,7 @@ fn run(mut connection: Connection, mut cursor: i64, queue: &Queue, progress: &wa
                         .hint("free some disk space; Ostler keeps what it holds and goes on trying");
                     progress.send_modify(|now| (now.error, now.failures) = (Some(error), now.failures + 1));
                     queue.pending.lock().commit_at.get_or_insert(Instant::now() + RETRY);
-                    (purging, sync_at) = (false, None);
+                    (chores, sync_at) = (Chores::default(), None);
                     std::thread::sleep(REST);
                     continue;
                 }

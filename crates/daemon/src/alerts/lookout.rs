@@ -1,0 +1,198 @@
+//! Finds what the rules ask to hear of. An alert is committed together with the cursor and the marks that led to it,
+//! so a daemon that is killed neither misses one nor raises it twice.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use ostler_core::{
+    Name, Result,
+    alert::{AlertKind, News, Occasion},
+    budget::{Breach, Scope},
+    event::{BudgetBreach, Cause, Event, Numbered, Transition},
+    lifecycle::State,
+    watch::LOOP_RESTARTS,
+};
+use ostler_ledger::{AgentId, AlertChange, Change, Period};
+
+use super::{Active, alert, new_id};
+use crate::{agent::Agent, fleet::Fleet};
+
+const CURSOR: &str = "alert_cursor";
+const PAGE: usize = 500;
+/// The least time between two looks.
+const REST: Duration = Duration::from_millis(100);
+
+pub struct Lookout {
+    fleet: Arc<Fleet>,
+    /// How far events have been read.
+    cursor: u64,
+    /// The mark of the ledger's activity at the last look. With none, every agent is looked at.
+    mark: Option<u64>,
+    /// How each agent last failed.
+    failures: HashMap<AgentId, String>,
+}
+
+/// One rule, and the changes that a look has made so far.
+struct Notebook<'a> {
+    name: &'a Name,
+    active: &'a mut Active,
+    changes: &'a mut Vec<Change>,
+}
+
+impl Lookout {
+    pub fn new(fleet: Arc<Fleet>) -> Result<Self> {
+        let cursor = fleet.shared.ledger.lookup().setting(CURSOR)?.unwrap_or(0);
+        Ok(Self { fleet, cursor, mark: None, failures: HashMap::new() })
+    }
+
+    pub async fn run(mut self) {
+        let shared = self.fleet.shared.clone();
+        let mut commits = shared.ledger.progress();
+        loop {
+            commits.mark_unchanged();
+            // What could not be read is read at the next commit.
+            let _ = self.look();
+            let has_rules = !shared.alerts.rules.lock().is_empty();
+            if has_rules {
+                tokio::time::sleep(REST).await;
+            }
+            tokio::select! {
+                () = shared.alerts.changed.notified() => self.mark = None,
+                Ok(()) = commits.changed(), if has_rules => {}
+            }
+        }
+    }
+
+    /// It never waits, so the rules stay as they are meanwhile. Moving the cursor is a commit, which brings another look.
+    fn look(&mut self) -> Result<()> {
+        let fleet = self.fleet.clone();
+        let (ledger, mut rules) = (&fleet.shared.ledger, fleet.shared.alerts.rules.lock());
+        let Some(since) = rules.values().map(|active| active.stored.since).min() else { return Ok(()) };
+        let events = ledger.lookup().happenings(self.cursor.max(since), PAGE)?;
+        let (batch, mut changes) = (new_id()?, Vec::new());
+        for (agent, Numbered { record, cursor }) in &events {
+            if let Event::Transition(Transition { new_state: State::Failed, cause, .. }) = record {
+                self.failures.extend(cause.detail().map(|detail| (*agent, detail)));
+            }
+            for (name, active) in rules.iter_mut().filter(|(_, active)| active.stored.since < *cursor) {
+                let mut notebook = Notebook { name, active, changes: &mut changes };
+                match record {
+                    Event::BudgetBreach(breach) => notebook.breach(breach),
+                    Event::Transition(transition) => notebook.restart(*agent, transition, self.failures.get(agent)),
+                    _ => {}
+                }
+            }
+            self.cursor = *cursor;
+        }
+        let stirred: HashSet<_> = events.iter().map(|(agent, _)| *agent).collect();
+        let last_mark = self.mark.replace(*ledger.activity.marks().borrow());
+        let wants_shares = rules.values().any(|active| active.stored.rule.on.iter().any(|on| on.percent().is_some()));
+        for agent in if wants_shares { fleet.all() } else { Vec::new() } {
+            let id = agent.peek().id();
+            if stirred.contains(&id) || last_mark.is_none_or(|mark| ledger.activity.mark(id) > mark) {
+                let readings = self.readings(&agent, stirred.contains(&id));
+                for (name, active) in rules.iter_mut() {
+                    let mut notebook = Notebook { name, active, changes: &mut changes };
+                    readings.iter().for_each(|reading| notebook.share(id, agent.name(), reading));
+                }
+            }
+        }
+        for (number, change) in changes.iter_mut().enumerate() {
+            if let Change::Alert(name, AlertChange::Queue(alert)) = change {
+                alert.id = format!("{batch}-{number}");
+                rules[name].courier.queued.notify_one();
+            }
+        }
+        changes.extend(events.last().map(|_| Change::Setting(CURSOR, self.cursor.into())));
+        if !changes.is_empty() {
+            ledger.push(changes);
+        }
+        Ok(())
+    }
+
+    /// A run that has only just ended still counts, since it may have passed a share between two looks.
+    fn readings(&self, agent: &Agent, stirred: bool) -> Vec<Reading> {
+        let agent = agent.peek();
+        let (mut standing, status) = (agent.standing(), agent.status());
+        if stirred && !status.run_is_open() {
+            let run = self.fleet.shared.ledger.lookup().totals(agent.id(), None, Period::Run(status.run));
+            standing.spent.run = run.unwrap_or_default();
+        }
+        let reading = |&limit: &ostler_core::budget::Limit| Reading {
+            budget: Breach { limit, observed: limit.observed(&standing.spent), needed: None },
+            period: match limit.scope {
+                Scope::PerRun => Period::Run(status.run),
+                Scope::Daily => Period::Day(standing.day.date),
+                Scope::Cumulative => Period::All,
+            },
+        };
+        standing.terms.budget.limits.iter().map(reading).collect()
+    }
+}
+
+/// What is spent against one limit.
+struct Reading {
+    budget: Breach,
+    period: Period,
+}
+
+impl Notebook<'_> {
+    fn wants(&self, occasion: Occasion, agent: &Name) -> bool {
+        self.active.stored.rule.on.contains(&occasion) && self.active.stored.rule.covers(agent)
+    }
+
+    /// Returns whether the value is new. A subject begins with an empty one.
+    fn mark(&mut self, agent: AgentId, subject: &str, value: &str) -> bool {
+        let known = self.active.marks.entry((agent, subject.into())).or_default();
+        let is_new = known != value;
+        if is_new {
+            value.clone_into(known);
+            self.changes.push(Change::Alert(self.name.clone(), AlertChange::Mark(agent, subject.into(), value.into())));
+        }
+        is_new
+    }
+
+    fn raise(&mut self, agent: &Name, at: Timestamp, news: News) {
+        let news = News { text: format!("Ostler: '{agent}' {}", news.text), instance: Some(agent.clone()), ..news };
+        self.changes.push(Change::Alert(self.name.clone(), AlertChange::Queue(alert(String::new(), self.name, at, news).into())));
+    }
+
+    fn breach(&mut self, BudgetBreach { instance, run_id, excess, action, at, .. }: &BudgetBreach) {
+        if self.wants(Occasion::Breach, instance) {
+            let text = format!("is at a limit: {}; the action is {action}", excess.breach);
+            let (run_id, budget, action) = (Some(run_id.clone()), Some(excess.breach), Some(*action));
+            self.raise(instance, *at, News { kind: AlertKind::Breach, text, run_id, budget, action, ..News::default() });
+        }
+    }
+
+    /// A loop is told of once. The count of restarts begins again when the agent has stayed up, and that ends it.
+    fn restart(&mut self, agent: AgentId, transition: &Transition, failure: Option<&String>) {
+        let Transition { instance, prior_state, cause: Cause::Restarted { count, .. }, at, .. } = transition else {
+            return;
+        };
+        if !self.wants(Occasion::CrashLoop, instance) {
+        } else if *count < LOOP_RESTARTS {
+            self.mark(agent, "crash-loop", "");
+        } else if *prior_state == State::Failed && self.mark(agent, "crash-loop", "told") {
+            let why = failure.map(|detail| format!("; {detail}")).unwrap_or_default();
+            let text = format!("is in a crash loop: {count} restarts in a row{why}");
+            self.raise(instance, *at, News { kind: AlertKind::CrashLoop, text, restarts: Some(*count), ..News::default() });
+        }
+    }
+
+    /// Once for each share, limit and period. A leap past several shares tells of the highest.
+    fn share(&mut self, id: AgentId, agent: &Name, &Reading { budget, period }: &Reading) {
+        let (rule, Breach { limit, observed, .. }) = (&self.active.stored.rule, budget);
+        let Some(percent) = rule.share_reached(observed, limit.value).filter(|_| rule.covers(agent)) else { return };
+        if self.mark(id, &limit.key(), &format!("{percent}% of {} in {period}", limit.value)) {
+            let (spent, of) = (limit.show(observed), limit.show(limit.value));
+            let text = format!("has reached {percent}% of {} ({spent} spent of {of})", limit.key());
+            let news = News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
+            self.raise(agent, Timestamp::now(), news);
+        }
+    }
+}
