@@ -119,7 +119,8 @@ impl Rule {
 
     /// The highest of its shares that `observed` has reached.
     pub fn share_reached(&self, observed: u64, limit: u64) -> Option<u8> {
-        let reached = |percent: u8| observed > 0 && u128::from(observed) * 100 >= u128::from(limit) * u128::from(percent);
+        let reached =
+            |percent: u8| observed > 0 && u128::from(observed) * 100 >= u128::from(limit) * u128::from(percent);
         self.on.iter().filter_map(Occasion::percent).filter(|&percent| reached(percent)).max()
     }
 }

@@ -40,6 +40,8 @@ pub struct Glance {
     /// Every limit, the nearest first.
     pub limits: Vec<Gauge>,
     pub attention: Option<Attention>,
+    /// The processes whose descendants are the agent's.
+    pub keepers: Vec<i32>,
 }
 
 /// One limit, and how near it is.
@@ -118,13 +120,13 @@ impl Gauge {
 }
 
 impl Glance {
-    pub fn of(instance: Instance, recent: Rate, seconds_to_midnight: u64) -> Self {
+    pub fn of(instance: Instance, keepers: Vec<i32>, recent: Rate, seconds_to_midnight: u64) -> Self {
         let halted = matches!(instance.state, State::Paused | State::Stopped | State::Failed);
         let rate = if halted { Rate::default() } else { recent };
         let limits = Gauge::all(&instance, rate, seconds_to_midnight);
         let attention =
             concern(&instance, &limits).map(|(concern, reason)| Attention { concern, rank: concern as u8, reason });
-        Self { instance, rate, limits, attention }
+        Self { instance, rate, limits, attention, keepers }
     }
 
     /// Those that need attention first, then those with a run open, then by name.

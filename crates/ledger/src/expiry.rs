@@ -30,7 +30,8 @@ pub struct Pass {
 impl Pass {
     /// Returns `None` when the pass is over.
     pub fn step(mut self, db: &Transaction<'_>) -> Result<Option<Self>> {
-        let keep = db.query_row("SELECT value FROM settings WHERE key = ?", [RETENTION], |row| read::json(row, "value"));
+        let keep =
+            db.query_row("SELECT value FROM settings WHERE key = ?", [RETENTION], |row| read::json(row, "value"));
         let (Some(Keep(Some(days))), Some((table, spawn))) = (keep.optional()?, TABLES.get(self.table)) else {
             return Ok(None);
         };
@@ -91,7 +92,8 @@ impl Reader {
 
     /// The newest cursor, of any agent or of one, whose record has been dropped for its age.
     pub fn dropped_through(&self, agent: Option<&Name>) -> ostler_core::Result<u64> {
-        let sql = "SELECT coalesce(max(cursor), 0) FROM expired JOIN agents ON id = agent WHERE name = coalesce(?, name)";
+        let sql =
+            "SELECT coalesce(max(cursor), 0) FROM expired JOIN agents ON id = agent WHERE name = coalesce(?, name)";
         let newest = self.rows(sql, [agent.map(|name| &**name)], |row| row.get(0).map(i64::cast_unsigned))?;
         Ok(newest.first().copied().unwrap_or(0))
     }

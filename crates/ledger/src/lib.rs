@@ -20,7 +20,10 @@ pub use activity::Activity;
 pub use alerts::{AlertChange, StoredRule};
 pub use change::{AgentId, CallRecord, Change, LineRecord, Period};
 pub use guests::{GuestChange, StoredGuest};
-use ostler_core::{Context, Error, Result, retention::{Keep, Retention}};
+use ostler_core::{
+    Context, Error, Result,
+    retention::{Keep, Retention},
+};
 use parking_lot::{Mutex, MutexGuard};
 pub use read::{Reader, StoredAgent};
 pub use records::Shelf;
@@ -31,7 +34,11 @@ use writer::Queue;
 pub use writer::{Progress, Ticket};
 
 /// Released migrations are never edited.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql")), M::up(include_str!("migrations/3.sql"))];
+const MIGRATIONS: &[M<'static>] = &[
+    M::up(include_str!("migrations/1.sql")),
+    M::up(include_str!("migrations/2.sql")),
+    M::up(include_str!("migrations/3.sql")),
+];
 
 pub struct Ledger {
     pub activity: Activity,

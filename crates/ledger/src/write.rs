@@ -11,7 +11,11 @@ use ostler_core::{
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, params};
 use serde::Serialize;
 
-use crate::{AgentId, Change, Period, alerts, expiry::{self, Pass}, guests, records};
+use crate::{
+    AgentId, Change, Period, alerts,
+    expiry::{self, Pass},
+    guests, records,
+};
 
 pub const CURSOR: &str = "cursor";
 const PURGE_STEP: i64 = 2000;

@@ -10,7 +10,11 @@ use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
 use tokio::sync::watch;
 
-use crate::{Change, expiry::Pass, write::{self, Chores}};
+use crate::{
+    Change,
+    expiry::Pass,
+    write::{self, Chores},
+};
 
 const BATCH: Duration = Duration::from_millis(50);
 const SYNC: Duration = Duration::from_millis(800);

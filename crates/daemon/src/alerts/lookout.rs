@@ -158,14 +158,21 @@ impl Notebook<'_> {
 
     fn raise(&mut self, agent: &Name, at: Timestamp, news: News) {
         let news = News { text: format!("Ostler: '{agent}' {}", news.text), instance: Some(agent.clone()), ..news };
-        self.changes.push(Change::Alert(self.name.clone(), AlertChange::Queue(alert(String::new(), self.name, at, news).into())));
+        self.changes.push(Change::Alert(
+            self.name.clone(),
+            AlertChange::Queue(alert(String::new(), self.name, at, news).into()),
+        ));
     }
 
     fn breach(&mut self, BudgetBreach { instance, run_id, excess, action, at, .. }: &BudgetBreach) {
         if self.wants(Occasion::Breach, instance) {
             let text = format!("is at a limit: {}; the action is {action}", excess.breach);
             let (run_id, budget, action) = (Some(run_id.clone()), Some(excess.breach), Some(*action));
-            self.raise(instance, *at, News { kind: AlertKind::Breach, text, run_id, budget, action, ..News::default() });
+            self.raise(
+                instance,
+                *at,
+                News { kind: AlertKind::Breach, text, run_id, budget, action, ..News::default() },
+            );
         }
     }
 
@@ -180,7 +187,11 @@ impl Notebook<'_> {
         } else if *prior_state == State::Failed && self.mark(agent, "crash-loop", "told") {
             let why = failure.map(|detail| format!("; {detail}")).unwrap_or_default();
             let text = format!("is in a crash loop: {count} restarts in a row{why}");
-            self.raise(instance, *at, News { kind: AlertKind::CrashLoop, text, restarts: Some(*count), ..News::default() });
+            self.raise(
+                instance,
+                *at,
+                News { kind: AlertKind::CrashLoop, text, restarts: Some(*count), ..News::default() },
+            );
         }
     }
 
@@ -191,7 +202,8 @@ impl Notebook<'_> {
         if self.mark(id, &limit.key(), &format!("{percent}% of {} in {period}", limit.value)) {
             let (spent, of) = (limit.show(observed), limit.show(limit.value));
             let text = format!("has reached {percent}% of {} ({spent} spent of {of})", limit.key());
-            let news = News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
+            let news =
+                News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
             self.raise(agent, Timestamp::now(), news);
         }
     }

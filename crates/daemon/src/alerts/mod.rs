@@ -101,9 +101,17 @@ pub async fn list(shared: &Shared) -> Result<AlertRules> {
     let _ = shared.ledger.flush().await;
     let listed = |(name, active): (&Name, &Active)| {
         let pending = shared.ledger.lookup().pending_alerts(name)?;
-        Ok(ListedRule { name: name.clone(), rule: active.stored.rule.clone(), pending, problem: active.courier.problem() })
+        Ok(ListedRule {
+            name: name.clone(),
+            rule: active.stored.rule.clone(),
+            pending,
+            problem: active.courier.problem(),
+        })
     };
-    Ok(AlertRules { schema_version: Version, alerts: shared.alerts.rules.lock().iter().map(listed).collect::<Result<_>>()? })
+    Ok(AlertRules {
+        schema_version: Version,
+        alerts: shared.alerts.rules.lock().iter().map(listed).collect::<Result<_>>()?,
+    })
 }
 
 /// Returns how many alerts had not been delivered.

@@ -64,10 +64,12 @@ impl Address {
     /// The receiver as it may be shown.
     pub fn listed(&self) -> Receiver {
         let Receiver::Webhook(text) = &self.receiver else { return self.receiver.clone() };
-        Receiver::Webhook(match webhook_url(text).ok().and_then(|url| url.scheme().cloned().zip(url.authority().cloned())) {
-            Some((scheme, authority)) => format!("{scheme}://{authority}/…"),
-            None => text.clone(),
-        })
+        Receiver::Webhook(
+            match webhook_url(text).ok().and_then(|url| url.scheme().cloned().zip(url.authority().cloned())) {
+                Some((scheme, authority)) => format!("{scheme}://{authority}/…"),
+                None => text.clone(),
+            },
+        )
     }
 
     pub async fn deliver(self, alert: &Alert, state: &StateDir) -> Result<()> {
@@ -77,13 +79,17 @@ impl Address {
             Receiver::Webhook(given) => {
                 let url = webhook_url(&secrets.resolve("the webhook", given)?).cannot("use the webhook's URL")?;
                 let agent = concat!("ostler/", env!("CARGO_PKG_VERSION"));
-                let headers = [("content-type", "application/json"), ("user-agent", agent), ("idempotency-key", &alert.id)];
-                let posted = tokio::time::timeout(TIME_LIMIT, ostler_meter::post(&url, &self.env, &headers, body)).await;
+                let headers =
+                    [("content-type", "application/json"), ("user-agent", agent), ("idempotency-key", &alert.id)];
+                let posted =
+                    tokio::time::timeout(TIME_LIMIT, ostler_meter::post(&url, &self.env, &headers, body)).await;
                 let host = secret_name(given).and(url.host()).map(|host| host.trim_matches(['[', ']']).to_owned());
                 Err(Error::failed(match posted {
                     Ok(Ok(status)) if status.is_success() => return Ok(()),
                     Ok(Ok(status)) => format!("the webhook answered {status}"),
-                    Ok(Err(why)) => format!("cannot reach the webhook: {}", Masker::new(host.as_slice()).mask_str(&why)),
+                    Ok(Err(why)) => {
+                        format!("cannot reach the webhook: {}", Masker::new(host.as_slice()).mask_str(&why))
+                    }
                     Err(_) => format!("the webhook did not answer within {} s", TIME_LIMIT.as_secs()),
                 }))
             }

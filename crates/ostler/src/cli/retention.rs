@@ -22,7 +22,10 @@ pub fn run(client: &Client, Args { keep, json }: Args) -> Result<()> {
         output::json(&retention);
     } else {
         say!("{}Records are kept {}", keep.map_or("", |_| "✓ "), retention.days);
-        retention.held_by.iter().for_each(|it| output::note(format_args!("{it} keeps back those that it has not read")));
+        retention
+            .held_by
+            .iter()
+            .for_each(|it| output::note(format_args!("{it} keeps back those that it has not read")));
     }
     Ok(())
 }
