@@ -5,7 +5,10 @@ import os
 import socket
 
 import pytest
-from support.agents import ECHO, RATES, spend
+from support.agents import ECHO, RATES, SPENDER, spend
+from support.idle import sleeps
+
+pytest_plugins = ["support.metered"]
 
 
 class Stream:
@@ -76,3 +79,31 @@ def test_spending_gives_a_rate_and_the_limit_that_it_reaches_first(ostler, strea
     assert (agent["attention"]["concern"], agent["rate"]["tokens_per_hour"]) == ("at-limit", 0)
     ostler.set("a", {"budget.tokens.cumulative": 1_000_000})
     watch.until("a", lambda agent: "attention" not in agent)
+
+
+def test_a_call_through_the_meter_is_news(stream, metered):
+    agent = metered()
+    watch = stream()
+    watch.next()
+    agent.send()
+    assert watch.until("a", lambda agent: agent["rate"]["tokens_per_hour"])["rate"]["dollars_per_hour"]
+
+
+def test_a_stalled_subscriber_slows_nobody_and_then_gets_the_latest(ostler, stream):
+    for number in range(20):
+        ostler.start(f"busy-{number}", SPENDER.replace("0.01", "0.05"))
+    stalled, eager = stream(), stream()
+    received = 0
+    while received < 500_000:
+        received += len(eager.lines.readline())
+    ostler("agent", "stop", "--all")
+    states = {}
+    while set(states.values()) != {"stopped"}:
+        states |= {agent["instance"]["name"]: agent["instance"]["state"] for agent in stalled.next()["agents"]}
+    assert len(states) == 20
+
+
+def test_a_quiet_fleet_does_not_wake_the_daemon_though_it_is_watched(ostler, stream):
+    ostler.start("a", ECHO)
+    stream().next()
+    assert sleeps(ostler.daemon()["pid"])

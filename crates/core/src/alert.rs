@@ -98,7 +98,6 @@ pub struct News {
     pub budget: Option<Breach>,
     pub action: Option<Action>,
     pub percent: Option<u8>,
-    pub restarts: Option<u32>,
 }
 
 words! {

@@ -18,8 +18,6 @@ use crate::{
 /// A limit is near from this share of it, or this long before it is reached.
 const NEAR_PERCENT: u8 = 80;
 const NEAR_SECONDS: u64 = 600;
-/// This many restarts in a row are a crash loop.
-pub const LOOP_RESTARTS: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetUpdate {

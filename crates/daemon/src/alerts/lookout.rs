@@ -2,7 +2,7 @@
 //! so a daemon that is killed neither misses one nor raises it twice.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::Arc,
     time::Duration,
 };
@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use ostler_core::{
     Name, Result,
     alert::{AlertKind, News, Occasion},
-    budget::{Breach, Scope},
+    budget::{Breach, Limit, Scope},
     event::{BudgetBreach, Cause, Event, Numbered, Transition},
     lifecycle::State,
-    watch::LOOP_RESTARTS,
+    status::RunId,
 };
 use ostler_ledger::{AgentId, AlertChange, Change, Period};
 
@@ -22,6 +22,10 @@ use super::{Active, alert, new_id};
 use crate::{agent::Agent, fleet::Fleet};
 
 const CURSOR: &str = "alert_cursor";
+const LOOP: &str = "crash-loop";
+/// A crash loop is this many failures in one run, with no calm spell this long between them.
+const LOOP_FAILURES: u32 = 3;
+const CALM_SECONDS: i64 = 300;
 const PAGE: usize = 500;
 /// The least time between two looks.
 const REST: Duration = Duration::from_millis(100);
@@ -32,8 +36,6 @@ pub struct Lookout {
     cursor: u64,
     /// The mark of the ledger's activity at the last look. With none, every agent is looked at.
     mark: Option<u64>,
-    /// How each agent last failed.
-    failures: HashMap<AgentId, String>,
 }
 
 /// One rule, and the changes that a look has made so far.
@@ -46,7 +48,7 @@ struct Notebook<'a> {
 impl Lookout {
     pub fn new(fleet: Arc<Fleet>) -> Result<Self> {
         let cursor = fleet.shared.ledger.lookup().setting(CURSOR)?.unwrap_or(0);
-        Ok(Self { fleet, cursor, mark: None, failures: HashMap::new() })
+        Ok(Self { fleet, cursor, mark: None })
     }
 
     pub async fn run(mut self) {
@@ -75,14 +77,14 @@ impl Lookout {
         let events = ledger.lookup().happenings(self.cursor.max(since), PAGE)?;
         let (batch, mut changes) = (new_id()?, Vec::new());
         for (agent, Numbered { record, cursor }) in &events {
-            if let Event::Transition(Transition { new_state: State::Failed, cause, .. }) = record {
-                self.failures.extend(cause.detail().map(|detail| (*agent, detail)));
-            }
             for (name, active) in rules.iter_mut().filter(|(_, active)| active.stored.since < *cursor) {
                 let mut notebook = Notebook { name, active, changes: &mut changes };
                 match record {
                     Event::BudgetBreach(breach) => notebook.breach(breach),
-                    Event::Transition(transition) => notebook.restart(*agent, transition, self.failures.get(agent)),
+                    Event::Transition(it) if it.new_state == State::Failed => {
+let run = fleet.get(&it.instance).map(|agent| agent.peek().status().run);
+notebook.failure(*agent, run.unwrap_or_default(), it);
+}
                     _ => {}
                 }
             }
@@ -122,7 +124,7 @@ impl Lookout {
             let run = self.fleet.shared.ledger.lookup().totals(agent.id(), None, Period::Run(status.run));
             standing.spent.run = run.unwrap_or_default();
         }
-        let reading = |&limit: &ostler_core::budget::Limit| Reading {
+        let reading = |&limit: &Limit| Reading {
             budget: Breach { limit, observed: limit.observed(&standing.spent), needed: None },
             period: match limit.scope {
                 Scope::PerRun => Period::Run(status.run),
@@ -176,22 +178,18 @@ impl Notebook<'_> {
         }
     }
 
-    /// A loop is told of once. The count of restarts begins again when the agent has stayed up, and that ends it.
-    fn restart(&mut self, agent: AgentId, transition: &Transition, failure: Option<&String>) {
-        let Transition { instance, prior_state, cause: Cause::Restarted { count, .. }, at, .. } = transition else {
+    /// A loop is told of once, however long it goes on. A new run, or a calm spell, ends it.
+    fn failure(&mut self, agent: AgentId, run: RunId, Transition { instance, cause, at, .. }: &Transition) {
+        if !self.wants(Occasion::CrashLoop, instance) || matches!(cause, Cause::RestartRequested { .. }) {
             return;
-        };
-        if !self.wants(Occasion::CrashLoop, instance) {
-        } else if *count < LOOP_RESTARTS {
-            self.mark(agent, "crash-loop", "");
-        } else if *prior_state == State::Failed && self.mark(agent, "crash-loop", "told") {
-            let why = failure.map(|detail| format!("; {detail}")).unwrap_or_default();
-            let text = format!("is in a crash loop: {count} restarts in a row{why}");
-            self.raise(
-                instance,
-                *at,
-                News { kind: AlertKind::CrashLoop, text, restarts: Some(*count), ..News::default() },
-            );
+        }
+        let known = self.active.marks.get(&(agent, LOOP.into())).and_then(|mark| serde_json::from_str(mark).ok());
+        let (last_run, last, before): (RunId, i64, u32) = known.unwrap_or_default();
+        let failures = if last_run == run && at.as_second() - last <= CALM_SECONDS { before + 1 } else { 1 };
+        self.mark(agent, LOOP, &serde_json::json!([run, at.as_second(), failures]).to_string());
+        if failures == LOOP_FAILURES {
+            let text = format!("is in a crash loop, with {failures} failures in a row: {}", cause.detail().unwrap_or_default());
+            self.raise(instance, *at, News { kind: AlertKind::CrashLoop, text, run_id: Some(run.to_string()), ..News::default() });
         }
     }
 

@@ -65,13 +65,14 @@ fn from_proc() -> HashMap<i32, Entry> {
     folders.filter_map(|folder| entry(folder.file_name().to_str()?.parse().ok()?)).collect()
 }
 
+/// No keeper adopts orphans here, so an orphan goes with the leader of its group.
 fn from_ps() -> HashMap<i32, Entry> {
     let entry = |line: &str| {
-        let [pid, parent, kilobytes, time] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let [pid, parent, group, kilobytes, time] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
         let own = Load { cpu: clock(time)?, memory: kilobytes.parse::<u64>().ok()? << 10 };
-        Some((pid.parse().ok()?, Entry { parent: parent.parse().ok()?, own, reaped: Duration::ZERO }))
+        Some((pid.parse().ok()?, Entry { parent: if group == pid { parent } else { group }.parse().ok()?, own, reaped: Duration::ZERO }))
     };
-    let listing = Command::new("/bin/ps").args(["-A", "-o", "pid=,ppid=,rss=,time="]).env_clear().output();
+    let listing = Command::new("/bin/ps").args(["-A", "-o", "pid=,ppid=,pgid=,rss=,time="]).env_clear().output();
     String::from_utf8_lossy(&listing.map(|it| it.stdout).unwrap_or_default()).lines().filter_map(entry).collect()
 }
 
