@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 import pytest
+from support import engines
 from support.agents import ECHO, IDLE, RATES, each_system, spend  # noqa: F401
 from support.driver import BINARY, process_state, until
 
@@ -133,6 +134,16 @@ def test_cpu_and_memory_are_those_of_the_whole_tree(ostler, top):
     screen = top()
     screen.shows(r"hog .* [1-9]\d*% +1\d\dM$")
     screen.shows(r"idle .* 0% +([\d.]+k|\d\.\dM)$")
+
+
+def test_an_engine_s_turn_counts_while_it_runs(ostler, top):
+    engines.register(ostler, engines.python(ostler, "hog", "held = b'x' * (100 << 20)\nwhile True: pass"))
+    ostler.set("e", {"sandbox.enabled": "false"})
+    screen = top()
+    ostler.spawn("agent", "ask", "e", "go")
+    screen.shows(r"  e .* [1-9]\d*% +1\d\dM$")
+    ostler("agent", "stop", "e")
+    screen.shows(r"  e .*stopped.* — +—$")
 
 
 def test_it_fits_any_terminal_and_filters_a_long_fleet(ostler, top):

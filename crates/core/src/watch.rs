@@ -1,6 +1,6 @@
 //! The fleet at a glance: what the web page and `top` show, and the order that they show it in.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -38,8 +38,6 @@ pub struct Glance {
     /// Every limit, the nearest first.
     pub limits: Vec<Gauge>,
     pub attention: Option<Attention>,
-    /// The processes whose descendants are the agent's.
-    pub keepers: Vec<i32>,
 }
 
 /// One limit, and how near it is.
@@ -77,6 +75,17 @@ words! {
         NearLimit = "near-limit",
         Warning = "warning",
     }
+}
+
+/// What one process tree uses.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Load {
+    /// The pid that it hangs from.
+    pub root: i32,
+    /// So far. On Linux it includes children that have ended.
+    pub cpu: Duration,
+    /// Resident bytes. A page that processes share counts for each.
+    pub memory: u64,
 }
 
 impl Gauge {
@@ -118,13 +127,13 @@ impl Gauge {
 }
 
 impl Glance {
-    pub fn of(instance: Instance, keepers: Vec<i32>, recent: Rate, seconds_to_midnight: u64) -> Self {
+    pub fn of(instance: Instance, recent: Rate, seconds_to_midnight: u64) -> Self {
         let halted = matches!(instance.state, State::Paused | State::Stopped | State::Failed);
         let rate = if halted { Rate::default() } else { recent };
         let limits = Gauge::all(&instance, rate, seconds_to_midnight);
         let attention =
             concern(&instance, &limits).map(|(concern, reason)| Attention { concern, rank: concern as u8, reason });
-        Self { instance, rate, limits, attention, keepers }
+        Self { instance, rate, limits, attention }
     }
 
     /// Those that need attention first, then those with a run open, then by name.
@@ -143,6 +152,8 @@ fn concern(agent: &Instance, limits: &[Gauge]) -> Option<(Concern, String)> {
         Some((Concern::AtLimit, breach.to_string()))
     } else if agent.restart_at.is_some() {
         Some((Concern::Restarting, format!("{}; restart {} is due", cause(), agent.restart_count)))
+    } else if agent.state == State::Starting && agent.restart_count > 0 {
+        Some((Concern::Restarting, format!("restart {} is under way", agent.restart_count)))
     } else if let Some(near) = limits.iter().find(|gauge| gauge.is_near()) {
         let when = near.seconds_left.map(|left| format!(", and reaches it in about {}", Roughly(left)));
         Some((Concern::NearLimit, format!("it has used {}% of {}{}", near.percent, near.key, when.unwrap_or_default())))

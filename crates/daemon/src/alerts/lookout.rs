@@ -1,11 +1,7 @@
 //! Finds what the rules ask to hear of. An alert is committed together with the cursor and the marks that led to it,
 //! so a daemon that is killed neither misses one nor raises it twice.
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use ostler_core::{
@@ -82,9 +78,9 @@ impl Lookout {
                 match record {
                     Event::BudgetBreach(breach) => notebook.breach(breach),
                     Event::Transition(it) if it.new_state == State::Failed => {
-let run = fleet.get(&it.instance).map(|agent| agent.peek().status().run);
-notebook.failure(*agent, run.unwrap_or_default(), it);
-}
+                        let run = fleet.get(&it.instance).map(|agent| agent.peek().status().run);
+                        notebook.failure(*agent, run.unwrap_or_default(), it);
+                    }
                     _ => {}
                 }
             }
@@ -188,8 +184,15 @@ impl Notebook<'_> {
         let failures = if last_run == run && at.as_second() - last <= CALM_SECONDS { before + 1 } else { 1 };
         self.mark(agent, LOOP, &serde_json::json!([run, at.as_second(), failures]).to_string());
         if failures == LOOP_FAILURES {
-            let text = format!("is in a crash loop, with {failures} failures in a row: {}", cause.detail().unwrap_or_default());
-            self.raise(instance, *at, News { kind: AlertKind::CrashLoop, text, run_id: Some(run.to_string()), ..News::default() });
+            let text = format!(
+                "is in a crash loop, with {failures} failures in a row: {}",
+                cause.detail().unwrap_or_default()
+            );
+            self.raise(
+                instance,
+                *at,
+                News { kind: AlertKind::CrashLoop, text, run_id: Some(run.to_string()), ..News::default() },
+            );
         }
     }
 

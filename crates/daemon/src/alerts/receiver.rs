@@ -12,7 +12,7 @@ use ostler_core::{
 use ostler_meter::Target;
 use ostler_process::{
     Masker, StateDir,
-    job::{Control, End, Flow, Job, Stream},
+    job::{End, Flow, Job, Leash, Stream},
     protocol::{Exit, Program},
 };
 use serde::{Deserialize, Serialize};
@@ -29,15 +29,6 @@ pub struct Address {
     receiver: Receiver,
     env: Env,
     cwd: PathBuf,
-}
-
-/// Ends the command if its delivery is given up.
-struct Leash(Control);
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
 }
 
 impl Address {
@@ -105,7 +96,7 @@ impl Address {
 
 async fn run(program: Program, input: Vec<u8>, masker: Masker) -> Result<()> {
     let action = format!("run '{}' in {}", program.exec, program.cwd.display());
-    let leash = Leash(Control::default());
+    let leash = Leash::default();
     let job = Job { program, input, limit: TIME_LIMIT, control: leash.0.clone() };
     let ran = tokio::task::spawn_blocking(move || {
         let mut complaint = Vec::new();

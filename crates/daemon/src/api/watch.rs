@@ -73,8 +73,7 @@ impl Watcher {
             let version = (id, activity.mark(id));
             let fresh = |sent: &Sent| !whole && sent.version == version && sent.stale_at.is_none_or(|at| at > instant);
             let sent = before.remove(agent.name()).filter(fresh).unwrap_or_else(|| {
-                let keepers = agent.peek().keeper().into_iter().map(|keeper| keeper.pid).collect();
-                let glance = Glance::of(agent.peek().instance(), keepers, activity.rate(id, now), seconds_left(day));
+                let glance = Glance::of(agent.peek().instance(), activity.rate(id, now), seconds_left(day));
                 let stale_at = (glance.rate != Rate::default()).then(|| instant + FADE);
                 agents.push(glance);
                 Sent { version, stale_at }

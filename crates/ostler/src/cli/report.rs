@@ -72,10 +72,21 @@ fn table(report: &SpendReport, range: &str) {
     };
     let cells = |row| report.by.iter().map(|&group| label(row, group)).chain(figures(row)).collect::<Vec<_>>();
     let total = (0..report.by.len()).map(|index| if index == 0 { "TOTAL".into() } else { String::new() });
-    let rows = report.rows.iter().map(cells).chain([total.chain(figures(&report.total)).collect()]);
+    let mut rows: Vec<_> =
+        report.rows.iter().map(cells).chain([total.chain(figures(&report.total)).collect()]).collect();
     let groups: Vec<_> = report.by.iter().map(|group| group.as_str().to_uppercase()).collect();
-    let headings = groups.iter().map(String::as_str).chain([">CALLS", ">INPUT", ">CACHED", ">OUTPUT", ">COST"]);
-    say!("{}", output::table(headings.collect::<Vec<_>>(), rows));
+    let mut headings: Vec<_> = groups.iter().map(String::as_str).collect();
+    headings.extend([">CALLS", ">INPUT", ">CACHED", ">OUTPUT", ">COST"]);
+    // A narrow terminal loses these before a name is broken.
+    for spare in [groups.len() + 2, groups.len()] {
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).fold(headings[column].len(), usize::max);
+        if (0..headings.len()).map(|column| width(column) + 2).sum::<usize>() > usize::from(output::width()) + 2 {
+            headings.remove(spare);
+            rows.iter_mut().for_each(|row| drop(row.remove(spare)));
+        }
+    }
+    say!("{}", output::table(headings, rows));
     output::note(format_args!("spend {range}; costs are estimates"));
     for (count, what) in [
         (report.total.unpriced_tokens, "unpriced tokens, missing from the costs"),

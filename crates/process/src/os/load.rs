@@ -2,18 +2,20 @@
 
 use std::{collections::HashMap, fs, process::Command, time::Duration};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    /// On Linux it includes children that have ended.
-    pub cpu: Duration,
-    /// Resident bytes. A page that processes share counts for each.
-    pub memory: u64,
+use ostler_core::watch::Load;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Root {
+    /// Only its descendants count.
+    Keeper(i32),
+    Leader(i32),
 }
 
 struct Entry {
     parent: i32,
-    own: Load,
+    cpu: Duration,
     reaped: Duration,
+    memory: u64,
 }
 
 /// Every process at one moment.
@@ -31,17 +33,18 @@ impl Loads {
         Self { entries, children }
     }
 
-    /// All the descendants of a process, without that process itself. `None` if it has gone.
-    pub fn below(&self, keeper: i32) -> Option<Load> {
-        let mut sum = Load { cpu: self.entries.get(&keeper)?.reaped, memory: 0 };
-        let mut parents = vec![keeper];
-        while let Some(parent) = parents.pop() {
-            // A pid that was used again during the reading could close a circle.
-            for &child in self.children.get(&parent).into_iter().flatten().filter(|&&child| child != keeper) {
-                let Entry { own, reaped, .. } = &self.entries[&child];
-                (sum.cpu, sum.memory) = (sum.cpu + own.cpu + *reaped, sum.memory + own.memory);
-                parents.push(child);
+    /// `None` if the root has gone.
+    pub fn of(&self, from: Root) -> Option<Load> {
+        let (Root::Keeper(root) | Root::Leader(root)) = from;
+        let (mut sum, mut waiting) = (Load { root, ..Load::default() }, vec![root]);
+        while let Some(pid) = waiting.pop() {
+            let entry = self.entries.get(&pid)?;
+            sum.cpu += entry.reaped;
+            if pid != root || matches!(from, Root::Leader(_)) {
+                (sum.cpu, sum.memory) = (sum.cpu + entry.cpu, sum.memory + entry.memory);
             }
+            // A pid that was used again during the reading could close a circle.
+            waiting.extend(self.children.get(&pid).into_iter().flatten().filter(|&&child| child != root));
         }
         Some(sum)
     }
@@ -58,8 +61,7 @@ fn from_proc() -> HashMap<i32, Entry> {
         // As proc(5) numbers them.
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let time = |user| Some(Duration::from_millis((field(user)? + field(user + 1)?) * 1000 / ticks));
-        let own = Load { cpu: time(14)?, memory: field(24)? * page };
-        Some((pid, Entry { parent: field(4)? as i32, own, reaped: time(16)? }))
+        Some((pid, Entry { parent: field(4)? as i32, cpu: time(14)?, reaped: time(16)?, memory: field(24)? * page }))
     };
     let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
     folders.filter_map(|folder| entry(folder.file_name().to_str()?.parse().ok()?)).collect()
@@ -68,9 +70,12 @@ fn from_proc() -> HashMap<i32, Entry> {
 /// No keeper adopts orphans here, so an orphan goes with the leader of its group.
 fn from_ps() -> HashMap<i32, Entry> {
     let entry = |line: &str| {
-        let [pid, parent, group, kilobytes, time] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        let own = Load { cpu: clock(time)?, memory: kilobytes.parse::<u64>().ok()? << 10 };
-        Some((pid.parse().ok()?, Entry { parent: if group == pid { parent } else { group }.parse().ok()?, own, reaped: Duration::ZERO }))
+        let [pid, parent, group, kilobytes, time] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (parent, memory) =
+            (if group == pid { parent } else { group }.parse().ok()?, kilobytes.parse::<u64>().ok()? << 10);
+        Some((pid.parse().ok()?, Entry { parent, cpu: clock(time)?, reaped: Duration::ZERO, memory }))
     };
     let listing = Command::new("/bin/ps").args(["-A", "-o", "pid=,ppid=,pgid=,rss=,time="]).env_clear().output();
     String::from_utf8_lossy(&listing.map(|it| it.stdout).unwrap_or_default()).lines().filter_map(entry).collect()

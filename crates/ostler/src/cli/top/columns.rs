@@ -16,9 +16,8 @@ use ratatui::{
 use super::screen::Screen;
 use crate::cli::agent::show;
 
-const GAP: usize = 2;
-const BAR: usize = 8;
-const LONGEST_NAME: usize = 28;
+/// A narrower terminal gets shorter bars and gaps.
+const ROOMY: usize = 100;
 
 struct Column {
     heading: &'static str,
@@ -39,12 +38,12 @@ const fn right(heading: &'static str, rank: u8, least: usize, cell: fn(&Screen, 
 
 /// The least widths keep columns from moving as figures change.
 const COLUMNS: [Column; 11] = [
-    left("  NAME", 0, 8, |_, agent| name(agent)),
+    left("  NAME", 0, 8, name),
     left("KIND", 10, 4, |_, agent| agent.instance.kind.to_string().into()),
     left("STATE", 1, 7, |_, agent| state(agent)),
-    left("BUDGET", 2, 6, |_, agent| or_dash(agent.limits.first().map(bar))),
+    left("BUDGET", 2, 6, |screen, agent| or_dash(agent.limits.first().map(|it| bar(screen, it)))),
     left("LIMIT", 8, 5, |_, agent| or_dash(agent.limits.first().map(|nearest| nearest.summary.clone()))),
-    right("LEFT", 7, 5, |_, agent| {
+    right("LEFT", 7, 4, |_, agent| {
         or_dash(agent.limits.first().and_then(|it| Some(Roughly(it.seconds_left?).to_string())))
     }),
     right("RATE", 4, 7, |_, agent| or_dash(rate(agent.rate))),
@@ -62,11 +61,11 @@ fn or_dash(cell: Option<impl Into<Line<'static>>>) -> Line<'static> {
     cell.map(Into::into).filter(|line| line.to_string() != "—").unwrap_or_else(|| "—".dim().into())
 }
 
-fn name(agent: &Glance) -> Line<'static> {
+fn name(screen: &Screen, agent: &Glance) -> Line<'static> {
     let mark = agent.attention.as_ref().map_or("  ".into(), |it| "! ".bold().fg(colour(it.concern)));
-    let name = &agent.instance.name;
-    // Names in a fleet tend to differ at their end.
-    let cut = name.len().checked_sub(LONGEST_NAME + 1).map(|over| format!("{}…{}", &name[..12], &name[over + 14..]));
+    let (name, half) = (&agent.instance.name, (screen.width / 10).max(8));
+    // Names in a fleet may differ only at their end.
+    let cut = (name.len() > 2 * half + 1).then(|| format!("{}…{}", &name[..half], &name[name.len() - half..]));
     vec![mark, cut.unwrap_or_else(|| name.to_string()).into()].into()
 }
 
@@ -80,11 +79,12 @@ fn state(agent: &Glance) -> Line<'static> {
     })
 }
 
-fn bar(gauge: &Gauge) -> Line<'static> {
-    let full = (usize::from(gauge.percent) * BAR + 50) / 100;
+fn bar(screen: &Screen, gauge: &Gauge) -> Line<'static> {
+    let length = if screen.width < ROOMY { 5 } else { 8 };
+    let full = (usize::from(gauge.percent) * length + 50) / 100;
     let colour = [(gauge.exhausted, Color::Red), (gauge.is_near(), Color::Yellow)].into_iter().find(|it| it.0);
     let colour = colour.map_or(Color::Green, |it| it.1);
-    vec!["━".repeat(full).fg(colour), "─".repeat(BAR - full).dim(), format!(" {:>3}%", gauge.percent).into()].into()
+    vec!["━".repeat(full).fg(colour), "─".repeat(length - full).dim(), format!(" {:>3}%", gauge.percent).into()].into()
 }
 
 fn tokens(agent: &Glance) -> Line<'static> {
@@ -114,24 +114,30 @@ fn short(count: u64, base: f64) -> String {
 }
 
 /// `rows` are those in sight.
-pub fn table(screen: &Screen, rows: &[&Glance], width: usize) -> Table<'static> {
+pub fn table(screen: &Screen, rows: &[&Glance]) -> Table<'static> {
     let laid_out = |column: &'static Column| {
         let cells: Vec<_> = rows.iter().map(|agent| (column.cell)(screen, agent).alignment(column.alignment)).collect();
         (column, cells.iter().map(Line::width).fold(column.least, usize::max), cells)
     };
+    let gap = if screen.width < ROOMY { 1 } else { 2 };
     let mut columns: Vec<_> = COLUMNS.iter().map(laid_out).collect();
-    while columns.iter().map(|(_, width, _)| width + GAP).sum::<usize>() > width + GAP && columns.len() > 2 {
+    while columns.iter().map(|(_, width, _)| width + gap).sum::<usize>() > screen.width + gap && columns.len() > 2 {
         let least_needed = columns.iter().map(|(column, ..)| column.rank).max();
         columns.retain(|(column, ..)| Some(column.rank) != least_needed);
     }
     let row = |(index, agent): (usize, &&Glance)| {
-        let row = Row::new(columns.iter().map(|(.., cells)| cells[index].clone()));
-        if Some(&agent.instance.name) == screen.selected.as_ref() { row.reversed() } else { row }
+        let cells = columns.iter().map(|(.., cells)| cells[index].clone());
+        // Colours would turn into patches on the selected row.
+        let plain = |cell: Line<'_>| Line { alignment: cell.alignment, ..cell.to_string().into() };
+        match Some(&agent.instance.name) == screen.selected.as_ref() {
+            true => Row::new(cells.map(plain)).reversed(),
+            false => Row::new(cells),
+        }
     };
     let headings = columns.iter().map(|(column, ..)| Line::from(column.heading).alignment(column.alignment));
     let widths = columns.iter().map(|&(column, width, _)| match column.rank {
         0 => Constraint::Max(width as u16),
         _ => Constraint::Length(width as u16),
     });
-    Table::new(rows.iter().enumerate().map(row), widths).header(Row::new(headings).bold()).column_spacing(GAP as u16)
+    Table::new(rows.iter().enumerate().map(row), widths).header(Row::new(headings).bold()).column_spacing(gap as u16)
 }

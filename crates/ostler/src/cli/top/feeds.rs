@@ -10,8 +10,11 @@ use ostler::{
     Client, Name, Remote, Result,
     api::{LogPage, LogQuery, Report, Request, Verb},
 };
-use ostler_core::{Context, watch::FleetUpdate};
-use ostler_process::{foreground, os::Loads};
+use ostler_core::{
+    Context,
+    watch::{FleetUpdate, Load},
+};
+use ostler_process::foreground;
 use parking_lot::Mutex;
 use ratatui::crossterm::event::{self, Event};
 
@@ -21,13 +24,13 @@ pub enum Message {
     Fleet(FleetUpdate),
     /// For the [`Follow`] with this number. No page means that it has ended.
     Log(u64, Result<Option<LogPage>>),
-    Loads(HashMap<i32, Usage>),
+    Loads(HashMap<Name, Usage>),
     Input(Event),
     Done(Result<String>),
     Quit(Result<()>),
 }
 
-/// What the processes under one keeper use.
+/// What an agent's processes use.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     /// 100 is one core. It takes two samples.
@@ -39,7 +42,6 @@ pub struct Usage {
 pub struct Feeds {
     client: Client,
     sender: SyncSender<Message>,
-    pub keepers: Arc<Mutex<Vec<i32>>>,
 }
 
 /// A log that is being read. Dropping it hangs up.
@@ -53,7 +55,7 @@ impl Drop for Follow {
 
 impl Feeds {
     pub fn start(client: Client, sender: SyncSender<Message>) -> Result<Self> {
-        let feeds = Self { client, sender, keepers: Arc::default() };
+        let feeds = Self { client, sender };
         let interrupted = feeds.clone();
         foreground::on_interrupt(move || drop(interrupted.send(Message::Quit(Ok(()))))).cannot("watch for signals")?;
         feeds.spawn(|this| {
@@ -81,21 +83,23 @@ impl Feeds {
     }
 
     fn sample(&self) -> Result<()> {
-        let (mut before, mut then, mut wait) = (HashMap::new(), Instant::now(), SAMPLE_EVERY / 5);
+        let mut before: Option<(Instant, HashMap<i32, Duration>)> = None;
         loop {
-            std::thread::sleep(wait);
-            let (keepers, began) = (self.keepers.lock().clone(), Instant::now());
-            let loads = (!keepers.is_empty()).then(Loads::read);
-            let now: HashMap<_, _> =
-                keepers.iter().filter_map(|&pid| Some((pid, loads.as_ref()?.below(pid)?))).collect();
-            let usage = now.iter().map(|(&pid, load)| {
-                let busy =
-                    before.get(&pid).map(|earlier: &ostler_process::os::Load| load.cpu.saturating_sub(earlier.cpu));
-                (pid, Usage { cpu: busy.map(|busy| busy.div_duration_f64(began - then) * 100.0), memory: load.memory })
-            });
-            self.send(Message::Loads(usage.collect()))?;
+            let began = Instant::now();
+            let loads: Vec<(Name, Load)> = self.client.call(&Request::Loads)?;
+            let (now, mut agents) = (Instant::now(), HashMap::<_, Usage>::new());
+            for (name, load) in &loads {
+                let usage = agents.entry(name.clone()).or_default();
+                usage.memory += load.memory;
+                if let Some((then, times)) = &before {
+                    let busy = load.cpu.saturating_sub(times.get(&load.root).copied().unwrap_or_default());
+                    *usage.cpu.get_or_insert_default() += busy.div_duration_f64(now - *then) * 100.0;
+                }
+            }
+            self.send(Message::Loads(agents))?;
+            before = Some((now, loads.iter().map(|(_, load)| (load.root, load.cpu)).collect()));
             // On a machine with very many processes, looking must not become the load.
-            (before, then, wait) = (now, began, SAMPLE_EVERY.max(began.elapsed() * 30));
+            std::thread::sleep(((now - began) * 30).clamp(SAMPLE_EVERY, SAMPLE_EVERY * 5));
         }
     }
 

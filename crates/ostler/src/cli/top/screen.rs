@@ -40,7 +40,7 @@ pub struct Screen {
     pub feeds: Feeds,
     pub agents: BTreeMap<Name, Glance>,
     pub is_loaded: bool,
-    loads: HashMap<i32, Usage>,
+    loads: HashMap<Name, Usage>,
     pub order: Order,
     pub filter: String,
     /// By name, so that a key never reaches another agent because the order has changed.
@@ -48,6 +48,7 @@ pub struct Screen {
     /// The first row in sight, and how many rows or lines a page has.
     pub offset: usize,
     pub page: usize,
+    pub width: usize,
     pub tail: Tail,
     pub shows_only_log: bool,
     pub prompt: Option<Prompt>,
@@ -67,6 +68,7 @@ impl Screen {
             selected: None,
             offset: 0,
             page: 1,
+            width: 0,
             tail: Tail::default(),
             shows_only_log: false,
             prompt: None,
@@ -97,7 +99,6 @@ impl Screen {
         self.agents.retain(|name, _| !whole && !removed.contains(name));
         self.tail.stale |= agents.iter().any(|agent| Some(&agent.instance.name) == self.tail.agent.as_ref());
         self.agents.extend(agents.into_iter().map(|agent| (agent.instance.name.clone(), agent)));
-        *self.feeds.keepers.lock() = self.agents.values().flat_map(|agent| &agent.keepers).copied().collect();
         self.is_loaded = true;
         self.keep_selection();
     }
@@ -124,11 +125,7 @@ impl Screen {
     }
 
     pub fn usage(&self, agent: &Glance) -> Option<Usage> {
-        let both = |a: Usage, b: Usage| Usage {
-            cpu: a.cpu.into_iter().chain(b.cpu).reduce(|a, b| a + b),
-            memory: a.memory + b.memory,
-        };
-        agent.keepers.iter().filter_map(|pid| self.loads.get(pid).copied()).reduce(both)
+        self.loads.get(&agent.instance.name).copied()
     }
 
     pub fn rows(&self) -> Vec<&Glance> {

@@ -6,7 +6,7 @@ use ostler_core::{lifecycle::State, money::Micros, pace::Rate, text::grouped, wa
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Rect},
-    style::Stylize,
+    style::{Style, Stylize},
     text::{Line, Span},
     widgets::{Block, Borders, Clear, Padding, Paragraph, Wrap},
 };
@@ -24,8 +24,9 @@ const HEIGHT_FOR_LOG: u16 = 12;
 const CLOCK: usize = "00:00:00 ".len();
 
 pub fn draw(frame: &mut Frame, screen: &mut Screen) {
-    let footer = footer(screen, frame.area().width.into());
-    let spare_line = u16::from(footer.width() > frame.area().width.into()) * 2;
+    screen.width = frame.area().width.into();
+    let footer = footer(screen, screen.width);
+    let spare_line = u16::from(footer.width() > screen.width) * 2;
     let parts = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1 + spare_line)];
     let [top, body, bottom] = Layout::vertical(parts).areas(frame.area());
     frame.render_widget(summary(screen, top.width.into()), top);
@@ -131,7 +132,7 @@ fn fleet(frame: &mut Frame, area: Rect, screen: &mut Screen) {
     let (page, place) = (usize::from(table.height.max(2) - 1), screen.place(&rows));
     let offset = screen.offset.clamp((place + 1).saturating_sub(page), place).min(rows.len().saturating_sub(page));
     let in_sight = &rows[offset..rows.len().min(offset + page)];
-    frame.render_widget(columns::table(screen, in_sight, table.width.into()), table);
+    frame.render_widget(columns::table(screen, in_sight), table);
     details(frame, below, screen);
     if has_log && rows.len() > page {
         frame.render_widget(
@@ -148,10 +149,7 @@ fn details(frame: &mut Frame, area: Rect, screen: &Screen) {
     let mut title = vec!["─ ".dim(), agent.instance.name.to_string().bold(), " ".into()];
     title.extend(agent.limits.iter().map(|gauge| format!("· {} ", gauge.summary).into()));
     title.extend((screen.tail.back > 0).then(|| format!("· {} newer below ", screen.tail.back).cyan()));
-    let block = Block::new()
-        .borders(Borders::TOP)
-        .border_style(ratatui::style::Style::new().dim())
-        .title(Line::from(title).not_dim());
+    let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(Line::from(title).not_dim());
     let inside = block.inner(area);
     frame.render_widget(block, area);
     let reason = agent.attention.iter().flat_map(|it| {
@@ -164,18 +162,21 @@ fn details(frame: &mut Frame, area: Rect, screen: &Screen) {
     frame.render_widget(Paragraph::new(lines), inside);
 }
 
-/// Cuts text into lines of this many cells at most.
+/// Cuts text into lines of this many cells at most, after a space if there is one near the end.
 fn folded(text: &str, width: usize) -> Vec<String> {
-    let (mut lines, mut used) = (vec![String::new()], 0);
-    for letter in Span::from(text).styled_graphemes(ratatui::style::Style::new()) {
+    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0);
+    for letter in Span::from(text).styled_graphemes(Style::new()) {
         let cells = Span::from(letter.symbol).width();
         if used + cells > width.max(2) {
-            lines.push(String::new());
-            used = 0;
+            let space = line.rfind(' ').filter(|&space| space > line.len() / 2);
+            let rest = line.split_off(space.map_or(line.len(), |space| space + 1));
+            used = Span::from(&rest).width();
+            lines.push(std::mem::replace(&mut line, rest));
         }
         used += cells;
-        lines.last_mut().into_iter().for_each(|line| line.push_str(letter.symbol));
+        line.push_str(letter.symbol);
     }
+    lines.push(line);
     lines
 }
 
