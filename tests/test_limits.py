@@ -1,6 +1,5 @@
 """The edges of the machine: other users, a full disk, and having nothing to do."""
 
-import contextlib
 import os
 import socket
 import subprocess
@@ -10,14 +9,9 @@ from pathlib import Path
 import pytest
 from support.agents import ECHO, SPENDER, is_frozen, parent, spend, supervised
 from support.driver import BINARY, process_state, until
+from support.idle import sleeps, wake_ups
 
 NOBODY = 65534
-
-
-def wake_ups(pids):
-    statuses = (file.read_text() for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/status"))
-    with contextlib.suppress(OSError):
-        return sum(int(line.split()[1]) for text in statuses for line in text.splitlines() if "ctxt_switches" in line)
 
 
 def test_an_idle_system_does_not_wake_up(ostler):
@@ -29,13 +23,7 @@ def test_an_idle_system_does_not_wake_up(ostler):
     ostler.spawn("events", "--follow").stdout.readline()
     status = ostler.daemon()
     pids = [status["pid"], status["launcher_pid"], *map(parent, supervised(ostler))]
-
-    def slept_through():
-        before = wake_ups(pids)
-        time.sleep(3)
-        return before and before == wake_ups(pids)
-
-    assert len(pids) == 5 and until(slept_through)
+    assert len(pids) == 5 and sleeps(*pids)
 
 
 def ask_as_nobody(folder):

@@ -92,6 +92,13 @@ pub enum Request {
     Watch {
         follow: bool,
     },
+    /// A list of names, each with a `watch::Load`: one for every process tree that an agent has.
+    Loads,
+    Alert(crate::alert::AlertOrder),
+    /// `retention::Retention`
+    GetRetention,
+    /// `retention::Retention`
+    SetRetention(crate::retention::Keep),
     /// No value removes the secret.
     SetSecret {
         name: String,
@@ -139,6 +146,8 @@ impl Request {
                 | Self::Calls(_)
                 | Self::Report(_)
                 | Self::Watch { .. }
+                | Self::Loads
+                | Self::GetRetention
                 | Self::ListSecrets
                 | Self::ListRoutes
                 | Self::Status

@@ -1,5 +1,6 @@
 //! Ostler's vocabulary and rules. Nothing here does I/O or reads the clock.
 
+pub mod alert;
 pub mod api;
 pub mod budget;
 pub mod config;
@@ -15,6 +16,7 @@ mod name;
 pub mod pace;
 pub mod policy;
 pub mod report;
+pub mod retention;
 pub mod status;
 pub mod store;
 pub mod text;

@@ -39,7 +39,9 @@ impl Fleet {
             shared.serve_meter()?;
         }
         let registry = tokio::sync::Mutex::new(shared.ledger.lookup().setting(LAST_AGENT)?.unwrap_or(0));
-        Ok(Arc::new(Self { shared, agents: Mutex::new(agents), registry }))
+        shared.ledger.push([Change::Expire]);
+        let fleet = Arc::new(Self { shared, agents: Mutex::new(agents), registry });
+        crate::alerts::start(&fleet).map(|()| fleet)
     }
 
     pub fn all(&self) -> Vec<Agent> {

@@ -4,6 +4,7 @@
 //! rebuild from disk and the keepers, so it may be killed at any moment.
 
 mod agent;
+mod alerts;
 mod api;
 mod fleet;
 pub mod manifest_file;

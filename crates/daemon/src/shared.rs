@@ -29,6 +29,7 @@ pub struct Shared {
     pub meter: Arc<Meter>,
     pub sealer: Sealer,
     pub digests: Digests,
+    pub alerts: crate::alerts::Alerts,
     /// Syncs wait for the disk, and must not take every blocking thread to do so.
     pub syncs: Semaphore,
     /// Notified when work may have left freed memory behind.
@@ -49,6 +50,7 @@ impl Shared {
             meter: Meter::open(ledger.clone(), state.clone()).await?,
             sealer: Sealer::open(&state.sealing_key())?,
             digests: Digests::default(),
+            alerts: Default::default(),
             syncs: Semaphore::new(2),
             worked: Notify::new(),
             routes: Mutex::new(routes),

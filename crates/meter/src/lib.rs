@@ -10,4 +10,7 @@ mod slots;
 pub use account::{Account, Standing, Terms};
 pub use day::Day;
 pub use pricing::warm_up;
-pub use proxy::{Gate, Lane, Meter, Setbacks, Target, Upstream, upstream::probe};
+pub use proxy::{
+    Gate, Lane, Meter, Setbacks, Target, Upstream,
+    upstream::{post::post, probe},
+};

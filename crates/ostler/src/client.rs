@@ -131,6 +131,11 @@ impl Remote {
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         send(&self.0, message)
     }
+
+    /// Tells the daemon that the client has gone.
+    pub fn close(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
+    }
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {

@@ -49,6 +49,7 @@ pub struct Control(Arc<Mutex<Switch>>);
 #[derive(Default)]
 struct Switch {
     cancelled: bool,
+    leader: Option<i32>,
     /// Closing the writer wakes the jobs.
     wire: Option<(Arc<PipeReader>, PipeWriter)>,
 }
@@ -108,13 +109,28 @@ impl From<io::Error> for NotRun {
     }
 }
 
+/// Dropping it cancels the jobs.
+#[derive(Default)]
+pub struct Leash(pub Control);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
 impl Control {
     pub fn cancel(&self) {
-        *self.0.lock() = Switch { cancelled: true, wire: None };
+        *self.0.lock() = Switch { cancelled: true, ..Switch::default() };
     }
 
     pub fn is_cancelled(&self) -> bool {
         self.0.lock().cancelled
+    }
+
+    /// The first process of its latest job.
+    pub fn leader(&self) -> Option<i32> {
+        self.0.lock().leader
     }
 
     /// Readable once cancelled. `None` if it is already.
@@ -134,6 +150,7 @@ impl Job {
         let Some(alarm) = self.control.alarm()? else { return Ok(End::Cancelled) };
         let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
         let mut tree = Tree::start(self.program, [stdin.into(), stdout.into(), stderr.into()])?;
+        self.control.0.lock().leader = Some(tree.leader.as_raw_pid());
         let mut pipes = Pipes::new(feed, &self.input, out, err)?;
         let limit = Instant::now().checked_add(self.limit);
         let exit_notice = system().exit_notice(tree.leader);

@@ -16,6 +16,10 @@ impl Supervisor {
         self.account.id
     }
 
+    pub fn standing(&self) -> Standing {
+        self.account.standing()
+    }
+
     pub fn detail(&self) -> Detail {
         let manifest = &self.registration.manifest;
         Detail {

@@ -9,6 +9,7 @@ const PAGE: u64 = 4000;
 pub async fn send(ledger: &Ledger, mut after: u64, agent: Option<Name>, follow: bool, to: &mut Outgoing) -> Result<()> {
     let mut progress = ledger.progress();
     let _ = ledger.flush().await;
+    let forgone = if after == 0 { ledger.lookup().dropped_through(agent.as_ref())? } else { 0 };
     loop {
         progress.mark_unchanged();
         let newest = ledger.lookup().cursor()?;
@@ -18,7 +19,8 @@ pub async fn send(ledger: &Ledger, mut after: u64, agent: Option<Name>, follow: 
         }
         while after < newest {
             let (last, agent) = (newest.min(after + PAGE), agent.clone());
-            to.item(ledger.query(move |reader| reader.events(after, last, agent.as_ref())).await?).await?;
+            to.item(ledger.query(move |reader| reader.kept_events(after, last, agent.as_ref(), forgone)).await?)
+                .await?;
             after = last;
         }
         if !follow || progress.changed().await.is_err() {

@@ -1,13 +1,15 @@
 //! The control socket: who may ask, and which handler answers.
 
 mod agents;
+mod alerts;
 mod ask;
 mod connection;
 mod events;
+mod loads;
 mod logs;
 mod report;
-pub mod watch;
 mod store;
+pub mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -124,6 +126,10 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
             sent = watch::send(fleet.clone(), follow, to) => sent,
             () = from.closed() => Ok(()),
         },
+        Request::Loads => to.reply(loads::read(fleet).await?).await,
+        Request::Alert(order) => alerts::answer(fleet, order, to).await,
+        Request::GetRetention => to.reply(shared.ledger.query(|reader| reader.retention()).await?).await,
+        Request::SetRetention(keep) => to.reply(shared.ledger.retain(keep).await?).await,
         Request::SetSecret { name, value } => {
             to.reply(secrets::store(&shared.state.secrets(), &name, value.as_deref())?).await
         }

@@ -1,6 +1,7 @@
 //! A provider: where it is, its key, and a pool of connections to it.
 
 mod connect;
+pub mod post;
 
 use std::{
     io,

@@ -5,16 +5,21 @@ mod output;
 
 mod adapter;
 mod agent;
+mod alert;
 mod calls;
 mod conversation;
 mod daemon;
 mod demo;
 mod events;
+mod inert;
 mod reference;
+mod report;
+mod retention;
 mod route;
 mod run;
 mod secret;
 mod store;
+mod top;
 mod when;
 
 use std::process::ExitCode;
@@ -56,6 +61,12 @@ enum Command {
     Call(store::call::Args),
     Calls(calls::Args),
     Events(events::Args),
+    Report(report::Args),
+    Top(top::Args),
+    /// Be told of a breach, a share of a budget or a crash loop, by a webhook or a command
+    #[command(subcommand)]
+    Alert(alert::Command),
+    Retention(retention::Args),
     /// Keep the values that `secret:NAME` refers to
     #[command(subcommand)]
     Secret(secret::Command),
@@ -99,6 +110,10 @@ fn run(command: Command) -> Result<()> {
         Command::Call(args) => store::call::run(&Client::from_env()?, args),
         Command::Calls(args) => calls::run(&Client::from_env()?, args),
         Command::Events(args) => events::run(&Client::from_env()?, args),
+        Command::Report(args) => report::run(&Client::from_env()?, args),
+        Command::Top(args) => top::run(&Client::from_env()?, args),
+        Command::Alert(command) => alert::run(&Client::from_env()?, command),
+        Command::Retention(args) => retention::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),
         Command::Route(command) => route::run(&Client::from_env()?, command),
         Command::Daemon(command) => daemon::run(&Client::from_env()?, command),

@@ -69,17 +69,19 @@ pub fn width() -> u16 {
 
 /// Cells wrap to fit the terminal, between words if that is enough, and are never cut.
 /// A heading that starts with `>` is aligned right.
-pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell).replace('\t', " "))).collect();
+pub fn table<'a>(headings: impl AsRef<[&'a str]>, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
+    let (headings, shown) = (headings.as_ref(), |cell: &String| printable(cell).replace('\t', " "));
+    let rows: Vec<Vec<_>> = rows.into_iter().map(|row| row.as_ref().iter().map(shown).collect()).collect();
     let gap = |index: usize| if index == 0 { 0 } else { 2 };
-    let least: [usize; N] = std::array::from_fn(|index| {
+    let least = |index: usize| {
         let words = rows.iter().flat_map(|row| row[index].split_whitespace()).chain([headings[index]]);
         words.map(|word| word.chars().count()).max().unwrap_or(0) + usize::from(gap(index))
-    });
+    };
+    let least: Vec<_> = (0..headings.len()).map(least).collect();
     let words_fit = least.iter().sum::<usize>() <= width().into();
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-    table.set_width(width()).set_header(headings.map(|heading| heading.trim_start_matches('>'))).add_rows(rows);
+    table.set_width(width()).set_header(headings.iter().map(|heading| heading.trim_start_matches('>'))).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((gap(index), 0));
         if headings[index].starts_with('>') {

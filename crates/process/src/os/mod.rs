@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+mod load;
 mod portable;
 mod table;
 
@@ -17,6 +18,7 @@ use std::{
     sync::LazyLock,
 };
 
+pub use load::{Loads, Root};
 use rustix::process::{Pid, Resource, Signal};
 pub(crate) use table::{Table, sweep_job};
 pub use table::{identify, is_alive, lineage, sweep};

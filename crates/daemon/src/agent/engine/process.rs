@@ -5,7 +5,7 @@ use std::time::Duration;
 use ostler_core::{Context, Error, Result, engine::Fault, store::SealedEngine, text::excerpt, turn::Reaction};
 use ostler_process::{
     Masker,
-    job::{Control, End, Flow, Job, NotRun, Stream},
+    job::{End, Flow, Job, Leash, NotRun, Stream},
     journal::Tag,
     protocol::{Exit, Program},
 };
@@ -48,15 +48,6 @@ enum Cut {
     Deadline,
     Silence(Duration),
     Lingering,
-}
-
-/// Dropping the turn ends the process.
-struct Leash(Control);
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
 }
 
 fn run(job: Job, engine: &SealedEngine, masker: &Masker, signs: mpsc::Sender<Sign>) -> Result<(End, Reading), NotRun> {
@@ -103,7 +94,8 @@ impl Agent {
         turn: &mut Turn,
         seat: &Seat,
     ) -> Result<Ending> {
-        let (entry, leash, shared) = (engine.entry.clone(), Leash(Control::default()), self.peek().shared.clone());
+        let (entry, leash, shared) = (engine.entry.clone(), Leash::default(), self.peek().shared.clone());
+        self.lock().count_job(leash.0.clone());
         let job = Job { program, input: input.into(), limit: entry.timeout(), control: leash.0.clone() };
         let ((signs, mut seen), (finished, ran), their_masker) = (mpsc::channel(4), oneshot::channel(), masker.clone());
         let work = move || {

@@ -2,6 +2,7 @@
 
 mod door;
 mod guest;
+mod processes;
 mod sessions;
 
 use std::{
@@ -52,6 +53,7 @@ pub struct Hosting {
     floors: HashMap<(Arc<str>, String), Weak<Mutex<()>>>,
     guests: HashMap<Arc<str>, Agent>,
     guests_frozen: bool,
+    jobs: Vec<ostler_process::job::Control>,
     /// Providers lately used, so that turns share their connections.
     upstreams: VecDeque<(Target, Arc<Upstream>)>,
     store_changed: watch::Sender<()>,
@@ -102,7 +104,7 @@ impl Default for Hosting {
         #[rustfmt::skip]
         let hosting = Self {
             door, trouble, draining, ending, turns, leaving, slots, callers, floors, guests, guests_frozen, upstreams,
-            store_changed,
+            store_changed, jobs: Vec::new(),
         };
         hosting
     }

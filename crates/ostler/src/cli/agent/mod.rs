@@ -4,7 +4,7 @@ mod lifecycle;
 mod logs;
 mod memory;
 mod register;
-mod show;
+pub mod show;
 
 use ostler::{Client, Name, Result};
 

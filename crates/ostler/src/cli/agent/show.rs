@@ -5,11 +5,7 @@ use ostler::{
     api::{Detail, Request},
     documents::{Fleet, FleetTotals, Instance, Version},
 };
-use ostler_core::{
-    budget::{Dimension, Limit, Scope},
-    money::Micros,
-    text::grouped,
-};
+use ostler_core::{budget::Limit, money::Micros, pace::Rate, text::grouped, watch::Gauge};
 use serde::Serialize;
 
 use super::Which;
@@ -109,7 +105,12 @@ fn count(agent: &Instance, tokens: u64) -> String {
     if agent.usage_gap.is_some() { "—".into() } else { grouped(tokens) }
 }
 
-fn cost(agent: &Instance, dollars: Option<Micros>) -> String {
+pub fn state(agent: &Instance) -> String {
+    let state = if agent.restart_at.is_some() { "restarting".into() } else { agent.state.to_string() };
+    state + &Some(agent.restart_count).filter(|&count| count > 0).map(|count| format!(" ↻{count}")).unwrap_or_default()
+}
+
+pub fn cost(agent: &Instance, dollars: Option<Micros>) -> String {
     match dollars.filter(|_| agent.usage_gap.is_none()) {
         Some(dollars) => format!("{dollars}{}", if agent.usage.unpriced_tokens.is_some() { "+" } else { "" }),
         None if agent.usage.unpriced_tokens.is_some() => "unpriced".into(),
@@ -121,29 +122,8 @@ fn limits(agent: &Instance) -> Vec<(Limit, u64)> {
     agent.budget.iter().flat_map(|budget| budget.limits()).collect()
 }
 
-fn is_exhausted(agent: &Instance, limit: &Limit) -> bool {
-    agent.budget.iter().flat_map(|budget| &budget.exhausted).any(|breach| breach.limit == *limit)
-}
-
 fn nearest_limit(agent: &Instance) -> String {
-    let used = |(limit, left): &(Limit, u64)| match is_exhausted(agent, limit) {
-        true => 100,
-        false => 100 - (u128::from(*left) * 100).div_ceil(limit.value.max(1).into()),
-    };
-    let Some(nearest @ (limit, _)) = limits(agent).into_iter().max_by_key(used) else { return "none".into() };
-    let value = if limit.dimension == Dimension::Tokens { grouped(limit.value) } else { limit.show(limit.value) };
-    let period = match limit.scope {
-        Scope::PerRun => "/run",
-        Scope::Daily => "/day",
-        Scope::Cumulative => "",
-    };
-    if is_exhausted(agent, &limit) {
-        format!("{value}{period} used up")
-    } else if limit.scope == Scope::PerRun && agent.run_id.is_none() {
-        format!("{value}{period}")
-    } else {
-        format!("{}% of {value}{period}", used(&nearest))
-    }
+    Gauge::all(agent, Rate::default(), 0).into_iter().next().map_or("none".into(), |nearest| nearest.summary)
 }
 
 fn fleet_total(totals: &FleetTotals) -> String {
@@ -163,13 +143,11 @@ fn list(fleet: &Fleet) {
         return output::note("no agents; `ostler agent register` adds one, and `ostler demo` shows one at work");
     }
     let row = |agent: &Instance| {
-        let state = if agent.restart_at.is_some() { "restarting".into() } else { agent.state.to_string() };
-        let restarts = Some(agent.restart_count).filter(|&count| count > 0).map(|count| format!(" ↻{count}"));
         let tokens = agent.usage.cumulative_input_tokens.saturating_add(agent.usage.cumulative_output_tokens);
         [
             agent.name.to_string(),
             agent.kind.to_string(),
-            state + &restarts.unwrap_or_default(),
+            state(agent),
             count(agent, tokens),
             cost(agent, agent.usage.cumulative_dollars),
             nearest_limit(agent),
