@@ -86,6 +86,19 @@ pub enum Request {
     },
     /// `Calls`
     Calls(CallQuery),
+    /// `report::SpendReport`
+    Report(crate::report::ReportQuery),
+    /// Streams `watch::FleetUpdate`s: the whole fleet, and with `follow` then what changes.
+    Watch {
+        follow: bool,
+    },
+    /// A list of names, each with a `watch::Load`: one for every process tree that an agent has.
+    Loads,
+    Alert(crate::alert::AlertOrder),
+    /// `retention::Retention`
+    GetRetention,
+    /// `retention::Retention`
+    SetRetention(crate::retention::Keep),
     /// No value removes the secret.
     SetSecret {
         name: String,
@@ -131,6 +144,10 @@ impl Request {
                 | Self::Logs { .. }
                 | Self::Events { .. }
                 | Self::Calls(_)
+                | Self::Report(_)
+                | Self::Watch { .. }
+                | Self::Loads
+                | Self::GetRetention
                 | Self::ListSecrets
                 | Self::ListRoutes
                 | Self::Status

@@ -1,5 +1,6 @@
 //! Ostler's vocabulary and rules. Nothing here does I/O or reads the clock.
 
+pub mod alert;
 pub mod api;
 pub mod budget;
 pub mod config;
@@ -12,13 +13,17 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod money;
 mod name;
+pub mod pace;
 pub mod policy;
+pub mod report;
+pub mod retention;
 pub mod status;
 pub mod store;
 pub mod text;
 pub mod turn;
 pub mod usage;
 pub mod usage_line;
+pub mod watch;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;

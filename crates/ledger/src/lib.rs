@@ -1,9 +1,13 @@
 //! The SQLite store. One thread writes, in batches; changes are committed in the order that they were pushed.
 
+mod activity;
+mod alerts;
 mod change;
+mod expiry;
 mod guests;
 mod read;
 mod records;
+mod report;
 mod write;
 mod writer;
 
@@ -12,9 +16,14 @@ use std::{
     sync::Arc,
 };
 
+pub use activity::Activity;
+pub use alerts::{AlertChange, StoredRule};
 pub use change::{AgentId, CallRecord, Change, LineRecord, Period};
 pub use guests::{GuestChange, StoredGuest};
-use ostler_core::{Context, Error, Result};
+use ostler_core::{
+    Context, Error, Result,
+    retention::{Keep, Retention},
+};
 use parking_lot::{Mutex, MutexGuard};
 pub use read::{Reader, StoredAgent};
 pub use records::Shelf;
@@ -25,9 +34,14 @@ use writer::Queue;
 pub use writer::{Progress, Ticket};
 
 /// Released migrations are never edited.
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
+const MIGRATIONS: &[M<'static>] = &[
+    M::up(include_str!("migrations/1.sql")),
+    M::up(include_str!("migrations/2.sql")),
+    M::up(include_str!("migrations/3.sql")),
+];
 
 pub struct Ledger {
+    pub activity: Activity,
     path: PathBuf,
     queue: Arc<Queue>,
     progress: watch::Receiver<Progress>,
@@ -51,12 +65,12 @@ impl Ledger {
         }
         let reader = Reader::open(path)?;
         let (queue, progress) = writer::start(connection, reader.setting(write::CURSOR)?.unwrap_or(0))?;
-        Ok(Self { path: path.into(), queue, progress, reader: Mutex::new(reader) })
+        Ok(Self { activity: Activity::default(), path: path.into(), queue, progress, reader: Mutex::new(reader) })
     }
 
     /// Queues changes to be committed together, within 50 ms. A commit that fails is tried until it succeeds.
     pub fn push(&self, changes: impl IntoIterator<Item = Change>) -> Ticket {
-        self.queue.push(changes)
+        self.queue.push(changes, |queued| self.activity.note(queued))
     }
 
     /// Commits all that is queued now. On an error it stays queued.
@@ -67,6 +81,13 @@ impl Ledger {
         let waited = progress.wait_for(|now| now.committed >= ticket || now.failures > failures).await;
         let now = waited.cannot("write the ledger")?;
         now.error.clone().filter(|_| now.committed < ticket).map_or(Ok(()), Err)
+    }
+
+    pub async fn retain(&self, keep: Keep) -> Result<Retention> {
+        self.health()?;
+        self.push([Change::Setting(expiry::RETENTION, serde_json::json!(keep)), Change::Expire]);
+        self.flush().await?;
+        self.lookup().retention()
     }
 
     /// Why the last commit failed, if it did.
