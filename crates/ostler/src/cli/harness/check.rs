@@ -1,0 +1,57 @@
+use std::path::{Path, PathBuf};
+
+use ostler::{Error, ErrorKind, Result};
+use ostler_harness::{Harness, code::Setting};
+use serde_json::json;
+
+use crate::cli::{output, own_env};
+
+/// Report every problem in a harness, or in a training run's config and its template
+///
+/// The harness's tools are loaded and its checker is run, with your own rights.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The harness's folder. With --config, settings that override the file's
+    #[arg(value_name = "DIR | KEY=VALUE")]
+    words: Vec<String>,
+    /// A training run's config
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print a JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { words, config, json }: Args) -> Result<()> {
+    match (config, &words[..]) {
+        (None, [folder]) => check(Path::new(folder), json),
+        _ => Err(ErrorKind::Usage.error("give one folder, or --config FILE")),
+    }
+}
+
+fn check(folder: &Path, json: bool) -> Result<()> {
+    let (harness, problems) = Harness::inspect(folder, Some(&Setting::new(own_env())))?;
+    let count = problems.len();
+    if json {
+        let (template, hash) =
+            harness.as_ref().map(|harness| (&harness.manifest.template, harness.tree.hash())).unzip();
+        output::json(&json!({"passed": count == 0, "template": template, "hash": hash, "problems": problems}));
+    } else if let Some(Harness { manifest, exports, tree, .. }) = harness.filter(|_| count == 0) {
+        let learnable = tree.keys().filter(|path| manifest.structure.rule(path).is_some()).count();
+        let parts = [(exports.skills.len(), "skill"), (exports.roles.len(), "role"), (manifest.tools.len(), "tool")];
+        let parts = parts.map(|(count, noun)| counted(count, noun)).join(", ");
+        let (template, files) = (&manifest.template, counted(tree.len(), "file"));
+        say!("✓ {} {} passes: {parts}; {files}, {learnable} learnable", template.id, template.version);
+    } else {
+        problems.into_iter().for_each(|problem| say!("{}", problem.under(folder)));
+    }
+    if count == 0 {
+        Ok(())
+    } else {
+        Err(Error::failed(format!("{} has {}", folder.display(), counted(count, "problem"))))
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
