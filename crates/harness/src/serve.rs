@@ -1,6 +1,6 @@
 //! A harness's tools, as an MCP server on standard input and output.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use ostler_core::{Context, Result, text::not_one_of};
 use rmcp::{
@@ -29,19 +29,28 @@ struct Server {
     turns: Semaphore,
 }
 
-/// Returns when the client closes standard input.
-pub fn serve(harness: Harness, setting: Setting) -> Result<()> {
+/// Returns when the client closes standard input or `stop` is ready, and ends the calls that are still running.
+pub fn serve(harness: Harness, setting: Setting, stop: impl Future) -> Result<()> {
+    let control = setting.control.clone();
     let runner = Arc::new(Runner::resident(&harness.folder, setting)?);
     let at_once = if harness.manifest.sections["exports"]["concurrent_tool_calls"] == true { MOST_AT_ONCE } else { 1 };
     let server = Server { manifest: harness.manifest, runner, turns: Semaphore::new(at_once) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the server")?;
-    let served = runtime.block_on(async {
+    let session = async {
         match server.serve(rmcp::transport::stdio()).await {
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             started => started.cannot("begin the MCP session")?.waiting().await.map(drop).cannot("serve the tools"),
         }
+    };
+    let served = runtime.block_on(async {
+        tokio::select! {
+            served = session => served,
+            _ = stop => Ok(()),
+        }
     });
-    runtime.shutdown_background();
+    control.cancel();
+    // Not without limit, since a read of standard input cannot be interrupted.
+    runtime.shutdown_timeout(Duration::from_millis(500));
     served
 }
 

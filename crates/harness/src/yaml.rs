@@ -204,7 +204,11 @@ impl Raw {
                 }
                 other => excerpt(&UserMessageFormatter.format_message(other)).into(),
             };
-            Problem::new(file, said).at(error.location().map_or(1, |location| location.line().max(1)))
+            let line = error.location().map_or(1, |location| location.line().max(1));
+            // The parser blames the value before a line that is indented with a tab.
+            let tabbed = |next: &str| said.contains("tab") && next.trim_start_matches(' ').starts_with('\t');
+            let line = line + u64::from(text.lines().nth(line as usize).is_some_and(tabbed));
+            Problem::new(file, said).at(line)
         })
     }
 }

@@ -118,7 +118,7 @@ pub enum Arg {
     Folder(PathBuf),
 }
 
-/// A Python function gets the first three fields, and a command the last two.
+/// A Python function gets the first three fields, and a command the next three.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub args: Vec<Arg>,
@@ -129,6 +129,10 @@ pub struct Request {
     pub input: Value,
     /// Added to the command line.
     pub words: Vec<String>,
+    /// Standard input as plain text, in place of `input`.
+    pub text: Option<String>,
+    /// For this call, of either kind, in place of the setting's.
+    pub cwd: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,7 +188,6 @@ impl Runner {
     }
 
     /// Outside the sandbox, a Python process stays for further calls, so modules load once and calls are quick.
-    /// The setting's `control` does not reach such a process: it ends at the time limit, or with the runner.
     pub fn resident(folder: &Path, setting: Setting) -> ostler_core::Result<Self> {
         Ok(Self { idle: setting.sandbox.is_none().then(Mutex::default), ..Self::new(folder, setting)? })
     }
@@ -205,7 +208,10 @@ impl Runner {
             return Ok(result.as_str().map_or_else(|| result.to_string(), str::to_owned));
         };
         let words = words.iter().map(|word| self.locate(word)).chain(request.words.iter().cloned());
-        self.finish(code, self.job(words.collect(), format!("{}\n", request.input).into()))
+        let input = request.text.clone().unwrap_or_else(|| format!("{}\n", request.input));
+        let mut job = self.job(words.collect(), input.into());
+        job.program.cwd = request.cwd.clone().unwrap_or(job.program.cwd);
+        self.finish(code, job)
     }
 
     /// Whether the code could be called: a Python file is run, and a command's program is looked for.
@@ -237,6 +243,7 @@ impl Runner {
         let request = json!({
             "root": given[0], "file": given[1], "args": given[2], "offered": given[3], "keywords": request.keywords,
             "function": function, "load_only": load_only, "socket": null,
+            "cwd": request.cwd.as_ref().map(|cwd| cwd.to_string_lossy()),
         });
         let reply = match &self.idle {
             Some(idle) => Resident::ask(self, idle, code, request)?,

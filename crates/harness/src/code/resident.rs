@@ -4,7 +4,7 @@ use std::{
     io::{self, Write},
     sync::mpsc::{self, Receiver},
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use ostler_process::{
@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use super::{Cause, Code, Ended, Failure, Runner};
 
+const CANCEL_CHECK: Duration = Duration::from_millis(100);
 const LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub(super) struct Resident {
@@ -75,8 +76,17 @@ impl Process {
     }
 
     fn reply(&self, runner: &Runner, code: &Code) -> Result<String, Failure> {
-        let late = Ended { end: Ok(End::TimedOut), out: Vec::new(), printed: Vec::new() };
-        match self.replies.recv_timeout(runner.setting.limit).unwrap_or(Err(late)) {
+        let (deadline, control) = (Instant::now() + runner.setting.limit, &runner.setting.control);
+        let cut = |end| Err(Ended { end: Ok(end), out: Vec::new(), printed: Vec::new() });
+        let reply = loop {
+            match self.replies.recv_timeout(deadline.saturating_duration_since(Instant::now()).min(CANCEL_CHECK)) {
+                Ok(reply) => break reply,
+                Err(_) if control.is_cancelled() => break cut(End::Cancelled),
+                Err(_) if Instant::now() >= deadline => break cut(End::TimedOut),
+                Err(_) => {}
+            }
+        };
+        match reply {
             Ok(reply) => Ok(String::from_utf8_lossy(&reply).into()),
             Err(ended) => Err(ended.failure(code, &runner.setting)),
         }

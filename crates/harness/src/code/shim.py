@@ -95,6 +95,8 @@ def call(request: "dict[str, Any]") -> "Any":
         raise LookupError(f"{os.path.basename(request['file'])} has no function {request['function']}")
     if request["load_only"]:
         return None
+    if request["cwd"]:
+        os.chdir(request["cwd"])
     offered = {name: argument(value) for name, value in request["offered"] if takes(function, name)}
     result = function(*map(argument, request["args"]), **request["keywords"], **offered)
     if hasattr(type(result), "__await__"):

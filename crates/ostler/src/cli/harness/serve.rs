@@ -1,8 +1,9 @@
-use std::{io::Write, path::PathBuf, time::Duration};
+use std::{io::Write, path::PathBuf, sync::Arc, time::Duration};
 
 use ostler::Result;
 use ostler_core::Context;
 use ostler_harness::{Harness, code::Setting, deploy};
+use tokio::sync::Notify;
 
 use super::Tools;
 
@@ -26,5 +27,8 @@ pub fn run(Args { folder, deployed, tools }: Args) -> Result<()> {
     let folder = folder.map_or_else(|| deploy::find_copy(&cwd, &deployed.unwrap_or_default()), Ok)?;
     let prints = |bytes: &[u8]| drop(std::io::stderr().write_all(bytes));
     let setting = Setting { cwd: Some(cwd), limit: Duration::from_secs(tools.timeout), prints, ..tools.setting() };
-    ostler_harness::serve(Harness::read(&folder)?, setting)
+    let stop = Arc::new(Notify::new());
+    let signalled = stop.clone();
+    ostler_process::foreground::on_interrupt(move || signalled.notify_one()).cannot("watch for signals")?;
+    ostler_harness::serve(Harness::read(&folder)?, setting, stop.notified())
 }
