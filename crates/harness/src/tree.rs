@@ -1,18 +1,10 @@
 //! A harness's files, in memory.
 
-use std::{
-    collections::BTreeMap,
-    fs::Permissions,
-    io::{self, Read, Write},
-    ops::Deref,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, io, ops::Deref, path::Path, sync::Arc};
 
 use aws_lc_rs::digest;
-use fs_err::os::unix::fs::OpenOptionsExt;
 use ostler_core::{Context, Error, ErrorKind, Result};
+use ostler_process::folder::{Folder, Rights};
 use walkdir::WalkDir;
 
 use crate::Problem;
@@ -31,26 +23,15 @@ impl File {
         Self { bytes: bytes.as_ref().into(), executable: false }
     }
 
-    /// A plain file of at most `room` bytes.
-    pub(crate) fn read(path: &Path, room: u64) -> io::Result<Self> {
-        let metadata = path.symlink_metadata()?;
-        if metadata.is_symlink() {
-            return Err(io::Error::other("is a link, and a harness holds none; put a copy in its place"));
-        }
-        if !metadata.is_file() {
-            return Err(io::Error::other("is not a plain file"));
-        }
-        if metadata.len() > room {
-            return Err(io::Error::other(format!("goes past the limit of {} MiB", MOST_BYTES >> 20)));
-        }
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(room).read_to_end(&mut bytes)?;
-        Ok(Self { bytes: bytes.into(), executable: metadata.permissions().mode() & 0o100 != 0 })
+    /// Takes its size out of `room`.
+    pub(crate) fn read(folder: &Folder, path: &str, room: &mut u64) -> io::Result<Self> {
+        let (bytes, executable) = folder.read(path, *room)?;
+        *room -= bytes.len() as u64;
+        Ok(Self { bytes: bytes.into(), executable })
     }
 
-    /// For a new file, before the umask.
-    pub(crate) fn permissions(&self) -> Permissions {
-        Permissions::from_mode(if self.executable { 0o777 } else { 0o666 })
+    pub(crate) fn rights(&self) -> Rights {
+        if self.executable { Rights::Executable } else { Rights::Plain }
     }
 }
 
@@ -102,6 +83,7 @@ impl Tree {
             return Err(ErrorKind::NotFound.error(format!("{} is not a folder", folder.display())));
         }
         let (mut tree, mut problems, mut room) = (Self::default(), Vec::new(), MOST_BYTES);
+        let root = Folder::open(folder).cannot(format_args!("read {}", folder.display()))?;
         let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
         for (count, entry) in walk.filter_entry(|entry| !is_litter(&entry.file_name().to_string_lossy())).enumerate() {
             if count == MOST_ENTRIES {
@@ -115,15 +97,18 @@ impl Tree {
             let path = entry.path().strip_prefix(folder).expect("the walk stays in the folder");
             let name = path.to_string_lossy();
             let file = match path.to_str().filter(|name| is_inside(name)) {
-                Some(_) => File::read(entry.path(), room),
-                None => Err(io::Error::other("the name is not UTF-8, or holds a backslash or a control character")),
+                None => Err("the name is not UTF-8, or holds a backslash or a control character".into()),
+                Some(_) if entry.path_is_symlink() => {
+                    Err("is a link, and a harness holds none; put a copy in its place".into())
+                }
+                Some(name) => File::read(&root, name, &mut room).map_err(|error| match error.kind() {
+                    io::ErrorKind::FileTooLarge => format!("goes past the limit of {} MiB", MOST_BYTES >> 20),
+                    _ => error.to_string(),
+                }),
             };
             match file {
-                Ok(file) => {
-                    room -= file.bytes.len() as u64;
-                    tree.0.insert(name.into(), file);
-                }
-                Err(error) => problems.push(Problem::new(&name, error)),
+                Ok(file) => drop(tree.0.insert(name.into(), file)),
+                Err(why) => problems.push(Problem::new(&name, why)),
             }
         }
         Ok((tree, problems))
@@ -158,13 +143,10 @@ impl Tree {
         if fs_err::create_dir_all(folder).and_then(|()| fs_err::read_dir(folder)).cannot(&action)?.next().is_some() {
             return Err(Error::failed(format!("{} is not empty", folder.display())).hint("give another folder"));
         }
-        let write = |(path, file): (&String, &File)| {
-            let path = folder.join(path);
-            path.parent().map_or(Ok(()), fs_err::create_dir_all)?;
-            let mode = file.permissions().mode();
-            fs_err::OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?.write_all(&file.bytes)
-        };
-        self.iter().try_for_each(write).cannot(action)
+        let root = Folder::open(folder).cannot(&action)?;
+        self.iter().try_for_each(|(path, file)| {
+            root.replace(path, &file.bytes, file.rights()).cannot(format_args!("{action}/{path}"))
+        })
     }
 
     /// SHA-256, in hex, of every path, mode and byte.

@@ -12,7 +12,7 @@ use ostler_core::{Context, api::Env, text::excerpt};
 use ostler_process::{
     job::{Control, End, Flow, Job, NotRun, Stream},
     protocol::{Exit, Program},
-    sandbox::Sandbox,
+    sandbox::{Sandbox, find_program},
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -217,11 +217,13 @@ impl Runner {
     /// Whether the code could be called: a Python file is run, and a command's program is looked for.
     pub fn load(&self, code: &Code) -> Result<(), Failure> {
         let Code::Command(words) = code else { return self.python(code, &Request::default(), true).map(drop) };
-        let path = std::env::split_paths(self.setting.env.value("PATH").unwrap_or_default());
-        if path.chain([self.folder.clone()]).any(|folder| folder.join(self.locate(&words[0])).is_file()) {
+        if find_program(self.locate(&words[0]), &self.setting.env).is_some() {
             return Ok(());
         }
-        Err(Failure::new(Cause::NotRun, format!("{} is neither a file in the harness nor on PATH", excerpt(&words[0]))))
+        Err(Failure::new(
+            Cause::NotRun,
+            format!("{} is not an executable file in the harness or on PATH", excerpt(&words[0])),
+        ))
     }
 
     /// A word that names a file in the folder, with a dot or a slash, names it from any other folder too.

@@ -1,5 +1,7 @@
 //! Where each host looks for instructions, skills, roles and tools.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::{Options, copy_of, slot::Slot};
@@ -24,6 +26,34 @@ pub(super) struct Wanted {
 }
 
 impl Host {
+    pub const ALL: [Self; 4] = [Self::Codex, Self::ClaudeCode, Self::Gemini, Self::Opencode];
+
+    /// The host that a built-in kind or an engine preset runs.
+    pub fn of_kind(kind: &str) -> Option<Self> {
+        if kind == "claude" { Some(Self::ClaudeCode) } else { kind.parse().ok() }
+    }
+
+    /// Gemini CLI takes a server's name to end at the first underscore.
+    fn server_name(self, id: &str) -> String {
+        if self == Self::Gemini { id.into() } else { id.replace('-', "_") }
+    }
+
+    /// The flags with which a one-shot run loads the harness's roles and calls its tools without asking.
+    pub fn unattended(self, harness: &Harness, workspace: &Path) -> Vec<String> {
+        let (tools, server) = (&harness.manifest.tools, self.server_name(&harness.manifest.template.id));
+        match self {
+            Self::Codex if !tools.is_empty() || !harness.exports.roles.is_empty() => {
+                let folder = toml::Value::from(workspace.to_string_lossy().as_ref());
+                let trust = format!("--config=projects={{{folder}={{trust_level='trusted'}}}}");
+                let approve = format!("--config=mcp_servers.{server}.default_tools_approval_mode='approve'");
+                [trust].into_iter().chain((!tools.is_empty()).then_some(approve)).collect()
+            }
+            Self::ClaudeCode if !tools.is_empty() => vec![format!("--allowedTools=mcp__{server}")],
+            Self::Gemini => tools.iter().map(|tool| format!("--allowed-tools=mcp_{server}_{}", tool.name)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn context_file(self) -> &'static str {
         match self {
             Self::Codex | Self::Opencode => "AGENTS.md",
@@ -92,26 +122,23 @@ impl Host {
         args.extend(options.python.iter().flat_map(|python| ["--python", python]));
         // The host waits a little longer, so that the model hears why a call ended.
         let patience = options.tool_seconds + 10;
-        let name = id.replace('-', "_");
-        let (path, section, name, entry) = match self {
+        let name = self.server_name(id);
+        let (path, section, entry) = match self {
             Self::Codex => {
                 let entry =
                     toml::toml! { command = program args = args tool_timeout_sec = (patience as i64) required = true };
                 let content = File::new(format!("[mcp_servers.{name}]\n{}", entry.to_string().trim_end()));
                 return Wanted { path: ".codex/config.toml".into(), slot: Slot::Toml(id.into()), content };
             }
-            Self::ClaudeCode => {
-                (".mcp.json", "mcpServers", name, json!({"type": "stdio", "command": program, "args": args}))
-            }
-            // Gemini CLI takes a server's name to end at the first underscore.
+            Self::ClaudeCode => (".mcp.json", "mcpServers", json!({"type": "stdio", "command": program, "args": args})),
             Self::Gemini => {
                 let entry = json!({"command": program, "args": args, "timeout": patience * 1000});
-                (".gemini/settings.json", "mcpServers", id.into(), entry)
+                (".gemini/settings.json", "mcpServers", entry)
             }
             Self::Opencode => {
                 args.insert(0, program);
                 let path = if exists("opencode.jsonc") { "opencode.jsonc" } else { "opencode.json" };
-                (path, "mcp", name, json!({"type": "local", "command": args, "timeout": patience * 1000}))
+                (path, "mcp", json!({"type": "local", "command": args, "timeout": patience * 1000}))
             }
         };
         let slot = Slot::Json { section: section.into(), name };
@@ -119,13 +146,16 @@ impl Host {
     }
 
     /// What the user must know or do before this host uses the harness. `existed` is of the workspace as it was.
-    pub(super) fn notes(self, harness: &Harness, existed: impl Fn(&str) -> bool) -> Vec<String> {
-        let (tools, roles) = (!harness.manifest.tools.is_empty(), !harness.exports.roles.is_empty());
+    pub(super) fn notes(self, harness: &Harness, by_hand: bool, existed: impl Fn(&str) -> bool) -> Vec<String> {
+        let (tools, roles) = (by_hand && !harness.manifest.tools.is_empty(), !harness.exports.roles.is_empty());
         let context = !harness.exports.context.trim().is_empty();
         let hides = |other| context && existed(other) && !existed(self.context_file());
         let notes: &[(bool, &str)] = match self {
             Self::Codex => &[
-                (tools || roles, "Codex loads tools and roles only in a project that you have told it to trust"),
+                (
+                    tools || (by_hand && roles),
+                    "Codex loads tools and roles only in a project that you have told it to trust",
+                ),
                 (context && existed("AGENTS.override.md"), "Codex reads AGENTS.override.md and not AGENTS.md"),
             ],
             Self::ClaudeCode => &[
@@ -136,7 +166,7 @@ impl Host {
                 ),
             ],
             Self::Gemini => &[
-                (true, "Gemini CLI loads a harness only in a folder that you have told it to trust"),
+                (by_hand, "Gemini CLI loads a harness only in a folder that you have told it to trust"),
                 (roles, "Gemini CLI asks before it enables a project's roles"),
             ],
             Self::Opencode => &[(hides("CLAUDE.md"), "beside an AGENTS.md, opencode skips CLAUDE.md")],

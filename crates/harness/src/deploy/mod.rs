@@ -11,13 +11,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ostler_core::{Context, Error, ErrorKind, Result};
+use ostler_core::{Context, Error, ErrorKind, Result, api::Env};
+use ostler_process::sandbox::find_program;
 use serde::Serialize;
 
 use crate::{Harness, manifest};
 pub use host::Host;
 use plan::Plan;
-use record::Deployed;
+use record::{Deployed, RECORD};
 
 pub const TOOL_SECONDS: u64 = 60;
 
@@ -30,11 +31,20 @@ pub struct Options {
     /// Replaces or removes what was deployed and has since been edited, keeping a copy.
     pub force: bool,
     pub dry_run: bool,
+    /// The registered agent that this is for.
+    pub agent: Option<String>,
 }
 
 impl Options {
     pub fn new(program: impl Into<String>) -> Self {
-        Self { program: program.into(), python: None, tool_seconds: TOOL_SECONDS, force: false, dry_run: false }
+        Self {
+            program: program.into(),
+            python: None,
+            tool_seconds: TOOL_SECONDS,
+            force: false,
+            dry_run: false,
+            agent: None,
+        }
     }
 }
 
@@ -60,6 +70,28 @@ pub struct Outcome {
     pub dry_run: bool,
     pub changes: Vec<Change>,
     pub notes: Vec<String>,
+}
+
+/// How a host can start this program: by its bare name, which holds on other machines, if that leads here.
+/// A program that embeds Ostler, or whose file has been replaced, needs the command on `PATH`.
+pub fn program(env: &Env) -> Result<String> {
+    let is_ostler = |own: &PathBuf| own.file_name().is_some_and(|name| name.to_string_lossy().starts_with("ostler"));
+    let own = std::env::current_exe().and_then(|own| own.canonicalize()).ok().filter(is_ostler);
+    match (own, find_program("ostler", env).and_then(|found| found.canonicalize().ok())) {
+        (Some(own), found) if found.as_ref() != Some(&own) => Ok(own.display().to_string()),
+        (_, Some(_)) => Ok("ostler".into()),
+        (_, None) => Err(Error::failed("the harness's tools need the `ostler` command").hint("put it on PATH")),
+    }
+}
+
+pub fn has_record(workspace: &Path) -> bool {
+    workspace.join(RECORD).exists()
+}
+
+/// The harnesses with tools that are deployed in a workspace.
+pub fn copies(workspace: &Path) -> Result<Vec<Harness>> {
+    let ids = deployed(workspace)?.into_keys().filter(|id| manifest::is_name(id, "-"));
+    ids.map(|id| workspace.join(copy_of(&id))).filter(|copy| copy.is_dir()).map(|copy| Harness::read(&copy)).collect()
 }
 
 /// Where a harness with tools is copied to, in a workspace.
@@ -98,13 +130,18 @@ pub fn deploy(harness: &Harness, workspace: &Path, hosts: &[Host], options: &Opt
     let earlier = plan.record.harnesses.get(&template.id).into_iter().flat_map(|deployed| &deployed.hosts);
     let all: BTreeSet<_> = earlier.chain(hosts).copied().collect();
     let exists = |path: &str| plan.workspace.exists(path);
-    let notes: Vec<_> = hosts.iter().flat_map(|host| host.notes(harness, exists)).collect();
+    let notes: Vec<_> = hosts.iter().flat_map(|host| host.notes(harness, options.agent.is_none(), exists)).collect();
     let wants =
         all.iter().flat_map(|&host| host.wants(harness, options, exists).into_iter().map(move |want| (host, want)));
     let wants = wants.collect();
     plan.notes = notes;
-    let deployed =
-        Deployed { version: template.version.clone(), hash: harness.tree.hash(), hosts: all, pieces: Vec::new() };
+    let deployed = Deployed {
+        version: template.version.clone(),
+        hash: harness.tree.hash(),
+        agent: options.agent.clone(),
+        hosts: all,
+        pieces: Vec::new(),
+    };
     plan.place(&template.id, deployed, wants, options.force);
     plan.finish(&template.id, options.dry_run)
 }
@@ -124,4 +161,24 @@ pub fn undeploy(id: &str, workspace: &Path, hosts: &[Host], options: &Options) -
     deployed.pieces.retain(|piece| !piece.hosts.is_empty());
     plan.place(id, deployed, Vec::new(), options.force);
     plan.finish(id, options.dry_run)
+}
+
+/// Makes `harness` the only one that is deployed for `options.agent`. Returns a line for each thing worth knowing.
+pub fn replace(harness: Option<&Harness>, workspace: &Path, hosts: &[Host], options: &Options) -> Result<Vec<String>> {
+    let (template, mut notes) = (harness.map(|harness| &harness.manifest.template), Vec::new());
+    let recorded = Plan::open(workspace)?.record.harnesses;
+    for (id, _) in
+        recorded.iter().filter(|(id, old)| old.agent == options.agent && template.is_none_or(|new| new.id != **id))
+    {
+        notes.extend(undeploy(id, workspace, &[], options)?.notes);
+        notes.push(format!("removed {id}"));
+    }
+    if let Some((harness, template)) = harness.zip(template) {
+        let outcome = deploy(harness, workspace, hosts, options)?;
+        if !outcome.changes.is_empty() {
+            notes.push(format!("deployed {} {} ({})", template.id, template.version, &harness.tree.hash()[..12]));
+            notes.extend(outcome.notes);
+        }
+    }
+    Ok(notes)
 }

@@ -27,6 +27,9 @@ pub struct Record {
 pub struct Deployed {
     pub version: String,
     pub hash: String,
+    /// The registered agent that it was deployed for, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub hosts: BTreeSet<Host>,
     pub pieces: Vec<Piece>,
 }

@@ -2,8 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, ErrorKind::NotFound, Write},
+    io::{self, ErrorKind::NotFound},
     path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ostler_process::{
+    files::naming,
+    folder::{Folder, Rights},
 };
 
 use crate::{
@@ -11,10 +17,16 @@ use crate::{
     tree::{self, File},
 };
 
+/// Of all the files that one deploy looks at.
+const MOST_BYTES: u64 = 6 * tree::MOST_BYTES;
+const PATIENCE: Duration = Duration::from_secs(60);
+
 pub(super) struct Workspace {
     root: PathBuf,
     files: BTreeMap<String, Edit>,
-    _lock: Option<std::fs::File>,
+    /// `None` if it does not exist.
+    folder: Option<Folder>,
+    room: u64,
 }
 
 pub(super) struct Edit {
@@ -25,13 +37,12 @@ pub(super) struct Edit {
 impl Workspace {
     /// Waits for any other deploy to the folder. A folder that is not there counts as empty.
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let (root, lock) = match fs_err::canonicalize(folder) {
+        let (root, folder) = match fs_err::canonicalize(folder) {
             Err(error) if error.kind() == NotFound => (std::path::absolute(folder)?, None),
-            Ok(root) if !root.is_dir() => return Err(io::ErrorKind::NotADirectory.into()),
-            root => (root?, Some(fs_err::File::open(folder)?.into_file())),
+            root => (root?, Some(Folder::open(folder)?)),
         };
-        lock.as_ref().map_or(Ok(()), std::fs::File::lock)?;
-        Ok(Self { root, files: BTreeMap::new(), _lock: lock })
+        folder.iter().try_for_each(|folder| folder.lock(PATIENCE))?;
+        Ok(Self { root, files: BTreeMap::new(), folder, room: MOST_BYTES })
     }
 
     pub fn exists(&self, path: &str) -> bool {
@@ -61,9 +72,9 @@ impl Workspace {
     /// `path` must come from `resolve`.
     pub fn file(&mut self, path: &str) -> Result<&mut Edit, Problem> {
         if !self.files.contains_key(path) {
-            let before = match File::read(&self.root.join(path), tree::MOST_BYTES) {
-                Err(error) if error.kind() == NotFound => None,
-                file => Some(file.map_err(|error| Problem::new(path, error))?),
+            let before = match self.folder.as_ref().map(|folder| File::read(folder, path, &mut self.room)) {
+                Some(Err(error)) if error.kind() == NotFound => None,
+                file => file.transpose().map_err(|error| Problem::new(path, error))?,
             };
             self.files.insert(path.into(), Edit { after: before.clone(), before });
         }
@@ -74,27 +85,16 @@ impl Workspace {
         self.files.iter().filter(|(_, edit)| edit.before != edit.after).map(|(path, edit)| (path.as_str(), edit))
     }
 
-    /// Replaces a file whole or not at all. It keeps its permissions, unless `own_mode` says to take the new file's.
-    pub fn write(&self, path: &str, file: Option<&File>, own_mode: bool) -> io::Result<()> {
-        let path = self.root.join(path);
-        let Some(file) = file else { return ostler_process::files::remove(&path) };
-        let folder = path.parent().expect("it is in the workspace");
-        fs_err::create_dir_all(folder)?;
-        let mut draft = tempfile::Builder::new().permissions(file.permissions()).tempfile_in(folder)?;
-        if let Some(old) = path.metadata().ok().filter(|_| !own_mode) {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        draft.write_all(&file.bytes)?;
-        // A file that is not all ours cannot be made again after a power cut.
-        if !own_mode && path.exists() {
-            draft.as_file().sync_all()?;
-        }
-        draft.persist(&path).map(drop).map_err(|failed| ostler_process::files::naming(&path)(failed.error))
+    /// A file that is not `ours` from end to end keeps its permissions.
+    pub fn write(&self, path: &str, file: Option<&File>, ours: bool) -> io::Result<()> {
+        let folder = self.folder.as_ref().ok_or(NotFound)?;
+        let Some(file) = file else { return folder.remove(path).map_err(naming(path.as_ref())) };
+        folder
+            .replace(path, &file.bytes, if ours { file.rights() } else { Rights::Kept })
+            .map_err(naming(path.as_ref()))
     }
 
-    pub fn remove_if_empty(&self, folder: &str) {
-        if self.resolve(folder).is_ok_and(|real| real == folder) {
-            let _ = std::fs::remove_dir(self.root.join(folder));
-        }
+    pub fn remove_if_empty(&self, path: &str) {
+        self.folder.iter().filter(|_| tree::is_inside(path)).for_each(|folder| folder.prune(path));
     }
 }

@@ -2,7 +2,6 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ostler::{ErrorKind, Result};
-use ostler_core::Context;
 use ostler_harness::{
     Harness,
     deploy::{self, Host, Options, Outcome},
@@ -65,7 +64,7 @@ fn host() -> impl TypedValueParser<Value = Host> {
 
 pub fn run(Args { adapter, host, common, tools }: Args) -> Result<()> {
     let harness = Harness::checked(&adapter, &tools.setting())?;
-    let program = program()?;
+    let program = deploy::program(&own_env())?;
     let options = Options { python: tools.python, tool_seconds: tools.timeout, ..common.options(&program) };
     let mut outcome = deploy::deploy(&harness, &common.workspace, &host, &options)?;
     if program != "ostler" && !harness.manifest.tools.is_empty() {
@@ -75,15 +74,6 @@ pub fn run(Args { adapter, host, common, tools }: Args) -> Result<()> {
     }
     common.show(&outcome);
     Ok(())
-}
-
-/// The bare name, which holds on other machines, if it leads to this program.
-fn program() -> Result<String> {
-    let own = std::env::current_exe().and_then(|own| own.canonicalize()).cannot("find this program")?;
-    let env = own_env();
-    let mut path = std::env::split_paths(env.value("PATH").unwrap_or_default());
-    let found = path.find_map(|folder| folder.join("ostler").canonicalize().ok());
-    Ok(if found.as_ref() == Some(&own) { "ostler".into() } else { own.display().to_string() })
 }
 
 pub fn undo(Undo { id, adapter, host, common }: Undo) -> Result<()> {
