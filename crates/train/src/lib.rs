@@ -1,1 +1,3 @@
 //! Ostler's trainer: rollouts, judges, learners and their history.
+
+pub mod starter;
