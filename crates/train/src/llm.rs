@@ -1,0 +1,106 @@
+//! One chat completion, through the meter.
+
+use std::time::Duration;
+
+use ostler_core::{Error, api::Env, text::excerpt};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Stop,
+    search::{Flow, Halt},
+};
+
+const LARGEST_REPLY: u64 = 16 << 20;
+/// The waits, in seconds, before a call is sent again to a provider that is busy or down.
+const WAITS: [u64; 4] = [1, 2, 4, 8];
+pub const KEY: &str = "OPENAI_API_KEY";
+pub const BASE_URL: &str = "OPENAI_BASE_URL";
+
+pub struct Llm {
+    agent: ureq::Agent,
+    url: String,
+    key: String,
+    stop: Stop,
+}
+
+/// The model's name, and whatever else goes into each request.
+pub type Model = Map<String, Value>;
+
+pub struct Reply {
+    pub text: String,
+    pub is_cut_short: bool,
+}
+
+struct Answer {
+    status: u16,
+    wait: Option<u64>,
+    body: String,
+}
+
+impl Llm {
+    pub fn new(env: &Env, concurrency: usize, stop: Stop) -> Self {
+        let value = |name| env.value(name).unwrap_or_default().to_string_lossy().trim().to_string();
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
+        let config = config.max_idle_connections(concurrency).max_idle_connections_per_host(concurrency);
+        Self { agent: config.build().into(), url: value(BASE_URL) + "/chat/completions", key: value(KEY), stop }
+    }
+
+    /// The inner error is this request's own fault. One that every request would meet halts the run, so that an
+    /// outage is never scored as wrong answers.
+    pub fn complete(&self, model: &Model, system: &str, user: &str, limit: Duration) -> Flow<Result<Reply, String>> {
+        let system = (!system.trim().is_empty()).then(|| json!({"role": "system", "content": system}));
+        let mut request = model.clone();
+        request
+            .insert("messages".into(), system.into_iter().chain([json!({"role": "user", "content": user})]).collect());
+        let (request, mut waits) = (Value::from(request).to_string(), WAITS.into_iter());
+        loop {
+            let (why, asked) = match self.send(request.clone(), limit)? {
+                Err(ureq::Error::Timeout(_)) => return Ok(Err(format!("no reply within {} s", limit.as_secs()))),
+                Err(error) => (format!("the model call failed: {error}"), None),
+                Ok(Answer { status, wait, body }) => {
+                    let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
+                    match status {
+                        200..300 => return Ok(reply(&body).ok_or_else(|| self.describe(status, &body))),
+                        400 | 413 | 422 => return Ok(Err(self.describe(status, &body))),
+                        408 | 409 | 429 | 500.. => (self.describe(status, &body), wait),
+                        _ => return Err(failed(self.describe(status, &body))),
+                    }
+                }
+            };
+            let wait = waits.next().ok_or_else(|| failed(why))?;
+            self.stop.sleep(Duration::from_secs(asked.unwrap_or(wait).min(60)))?;
+        }
+    }
+
+    fn send(&self, body: String, limit: Duration) -> Flow<Result<Answer, ureq::Error>> {
+        let mut request = self.agent.post(&self.url).config().timeout_global(Some(limit)).build();
+        if !self.key.is_empty() {
+            request = request.header("authorization", format!("Bearer {}", self.key));
+        }
+        self.stop.race(move || {
+            let mut response = request.content_type("application/json").send(body)?;
+            let wait = response.headers().get("retry-after").and_then(|wait| wait.to_str().ok()?.parse().ok());
+            let body = response.body_mut().with_config().limit(LARGEST_REPLY).lossy_utf8(true).read_to_string()?;
+            Ok(Answer { status: response.status().as_u16(), wait, body })
+        })
+    }
+
+    fn describe(&self, status: u16, body: &Value) -> String {
+        let said = crate::tasks::as_text(body.pointer("/error/message").unwrap_or(body));
+        let said = if self.key.is_empty() { said } else { said.replace(&self.key, "****") };
+        format!("the model call got {status}: {}", if status == 402 { said.as_str().into() } else { excerpt(&said) })
+    }
+}
+
+fn failed(why: String) -> Halt {
+    Error::failed(why).hint("check `llm` in the config; the same command resumes the run").into()
+}
+
+fn reply(body: &Value) -> Option<Reply> {
+    let choice = body.pointer("/choices/0")?;
+    let text = match &choice.get("message")?["content"] {
+        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        content => content.as_str().unwrap_or_default().into(),
+    };
+    Some(Reply { text, is_cut_short: choice["finish_reason"] == "length" })
+}
