@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support.harnesses import PYTHON, edit, make, skill, snapshot, write
+from support.harness_folders import PYTHON, edit, make, skill, snapshot, write
 
 
 @pytest.fixture
@@ -189,3 +189,25 @@ def test_a_folder_that_is_no_harness_is_explained(ostler):
     assert "harness init" in ostler("harness", "check", ostler.folder, code=1).stderr
     assert "is not a folder" in ostler("harness", "check", ostler.folder / "nowhere", code=3).stderr
     ostler("harness", "check", code=2)
+
+
+@pytest.mark.parametrize(
+    ("template", "parts"),
+    [("prompt-only", "0 skills, 0 roles, 0 tools"), ("skills", "1 skill, 0 roles"), ("full", "1 skill, 1 role, 1 tool")],
+)
+def test_init_writes_a_harness_and_a_task_that_improves_it(ostler, template, parts):
+    ostler.env |= PYTHON
+    folder = ostler.folder / "new"
+    ostler("harness", "init", folder, "--template", template)
+    assert parts in ostler("harness", "check", folder / "harness").stdout
+    ostler("harness", "check", folder)
+    before = snapshot(folder)
+    assert "is not empty" in ostler("harness", "init", folder, code=1).stderr
+    assert snapshot(folder) == before
+    ostler("harness", "init", ostler.folder / "bare", "--template", template, "--no-task")
+    assert snapshot(ostler.folder / "bare") == snapshot(folder / "harness")
+    ostler("harness", "train", "--config", folder / "run.yaml")
+    trained = folder / "runs/echo/checkout"
+    ostler("harness", "deploy", "--adapter", trained, "--workspace", ostler.folder / "ws")
+    learned = (trained / "ADAPTER.md").read_text()
+    assert learned in (ostler.folder / "ws/AGENTS.md").read_text() and learned != before["harness/ADAPTER.md"].decode()

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 from support.driver import BINARY
-from support.harnesses import PYTHON, Client, edit, make, skill, snapshot, write
+from support.harness_folders import PYTHON, Client, edit, make, skill, snapshot, write
 
 HOSTS = ["codex", "claude-code", "gemini", "opencode"]
 PROJECT = {
@@ -180,6 +180,7 @@ def test_a_checkout_with_other_line_ends_is_no_edit_and_a_deleted_file_comes_bac
         ({".codex/config.toml": 'a = 1\nkey = "canary\n'}, "config.toml:2: is not valid TOML"),
         ({".mcp.json": '{\n"key": "canary" "b": 1}'}, ".mcp.json:2: is not valid JSON"),
         ({".mcp.json": '{"mcpServers": []}'}, "mcpServers must be an object"),
+        ({".mcp.json": '{"mcpServers": {"my_template": ' + "[" * 99_999 + "]" * 99_999 + "}}"}, "is not valid JSON"),
         ({"CLAUDE.md": "a\n<!-- ostler:my-template:start -->\nb\n"}, "CLAUDE.md:2: needs one"),
         ({"CLAUDE.md": "Ours".encode("utf-16")}, "CLAUDE.md:1: is UTF-16"),
         ({"GEMINI.md/file": ""}, "GEMINI.md: is not a plain file"),

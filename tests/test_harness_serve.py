@@ -6,7 +6,7 @@ import json
 import mcp
 import pytest
 from support.driver import BINARY, process_state, until
-from support.harnesses import PYTHON, Client, edit, make, write
+from support.harness_folders import PYTHON, Client, edit, make, write
 
 TOOLS = """\
 import asyncio, os, subprocess, sys, time

@@ -43,7 +43,14 @@ impl Harness {
         let is_manifest = folder.file_name().is_some_and(|name| name == MANIFEST) && folder.is_file();
         if is_manifest || (folder.is_dir() && folder.join(MANIFEST).symlink_metadata().is_err()) {
             let missing = Error::failed(format!("{} is not a folder that holds {MANIFEST}", folder.display()));
-            return Err(missing.hint("give a harness's folder, or make one with `ostler harness init DIR`"));
+            let near = ["harness", "checkout"]
+                .map(|name| folder.join(name))
+                .into_iter()
+                .find(|near| near.join(MANIFEST).exists());
+            return Err(match near {
+                Some(near) => missing.hint(format!("did you mean {}?", near.display())),
+                None => missing.hint("give a harness's folder, or make one with `ostler harness init DIR`"),
+            });
         }
         let (tree, unread) = Tree::read(folder)?;
         // Code would follow the links that were left out.

@@ -1,10 +1,10 @@
 use std::path::{Path, PathBuf};
 
 use ostler::{Error, ErrorKind, Result};
-use ostler_harness::{Harness, code::Setting};
+use ostler_harness::{Harness, MANIFEST, code::Setting};
 use serde_json::json;
 
-use crate::cli::{output, own_env};
+use crate::cli::{output, own_env, training};
 
 /// Report every problem in a harness, or in a training run's config and its template
 ///
@@ -24,9 +24,16 @@ pub struct Args {
 
 pub fn run(Args { words, config, json }: Args) -> Result<()> {
     match (config, &words[..]) {
+        (None, [folder]) if is_task(folder.as_ref()) => training::check(&Path::new(folder).join("run.yaml"), &[], json),
         (None, [folder]) => check(Path::new(folder), json),
+        (Some(file), overrides) => training::check(&file, overrides, json),
         _ => Err(ErrorKind::Usage.error("give one folder, or --config FILE")),
     }
+}
+
+/// As `init` leaves a folder.
+fn is_task(folder: &Path) -> bool {
+    folder.join("run.yaml").exists() && !folder.join(MANIFEST).exists()
 }
 
 fn check(folder: &Path, json: bool) -> Result<()> {

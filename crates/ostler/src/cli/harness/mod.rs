@@ -6,10 +6,16 @@ mod serve;
 use ostler::Result;
 use ostler_harness::code::Setting;
 
+use super::training;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     Init(init::Args),
     Check(check::Args),
+    Train(training::train::Args),
+    Eval(training::eval::Args),
+    Log(training::log::Args),
+    Diff(training::diff::Args),
     Deploy(deploy::Args),
     Undeploy(deploy::Undo),
     Serve(serve::Args),
@@ -19,6 +25,10 @@ pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
+        Command::Train(args) => training::train::run(args),
+        Command::Eval(args) => training::eval::run(args),
+        Command::Log(args) => training::log::run(args),
+        Command::Diff(args) => training::diff::run(args),
         Command::Deploy(args) => deploy::run(args),
         Command::Undeploy(args) => deploy::undo(args),
         Command::Serve(args) => serve::run(args),
