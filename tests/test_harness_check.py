@@ -30,7 +30,9 @@ def test_the_hash_follows_the_content_and_not_litter(ostler, harness):
         return ostler.json("harness", "check", harness)["hash"]
 
     first = hash()
-    write(harness, dict.fromkeys([".DS_Store", "skills/.DS_Store", ".git/HEAD", "__pycache__/a.pyc", "ADAPTER.md~"], ""))
+    write(
+        harness, dict.fromkeys([".DS_Store", "skills/.DS_Store", ".git/HEAD", "__pycache__/a.pyc", "ADAPTER.md~"], "")
+    )
     assert hash() == first
     edit(harness / "ADAPTER.md", "exactly", "faithfully")
     assert hash() != first
@@ -41,7 +43,9 @@ def test_every_problem_is_reported_at_once_with_its_file_and_line(ostler, harnes
     edit(harness / "adapter.yaml", 'version: "1.0"', "version: 1.0")
     edit(harness / "adapter.yaml", "max_files", "max_file")
     edit(harness / "adapter.yaml", "{type: integer}", "{type: whole}")
-    write(harness, {"notes.txt": "", "ADAPTER.md": "Be brief.\n", "agents/reader.md": "---\nname: reader\n---\nRead.\n"})
+    write(
+        harness, {"notes.txt": "", "ADAPTER.md": "Be brief.\n", "agents/reader.md": "---\nname: reader\n---\nRead.\n"}
+    )
     expected = [
         "ADAPTER.md:: the rule is gone",
         'adapter.yaml:3: template.version: expected text; write it in quotes, as "1.0"',
@@ -66,8 +70,14 @@ WIDE_BOMB = f"a: &a {'x' * 500_000}\nb: [{'*a, ' * 90}]\n"
         ("structure:", "exports:\n  context: ADAPTER.md\nstructure:", "adapter.yaml:16: duplicate key 'exports'"),
         ("  name: My template", "  name: [My template", "adapter.yaml:6: "),
         ("  skills: skills", "\tskills: skills", "adapter.yaml:8: "),
+        (
+            "id: my-template",
+            "id:\u00a0my-template",
+            "adapter.yaml:2: mapping values are not allowed in this context; rep",
+        ),
         ("id: my-template", "id: ../up", "adapter.yaml:2: template.id: '../up' must start with"),
         ("skills: skills", "skills: ../skills", "adapter.yaml:8: exports.skills: is not a plain path"),
+        ("skills: skills", "skills: skill", "adapter.yaml:8: exports.skills: there is no folder skill; did you"),
         ("agents: agents", "agents: /etc", "adapter.yaml:9: exports.agents: is not a plain path"),
         ("tools.py:count", "../tools.py:count", "adapter.yaml:13: exports.tools.entrypoint: ../tools.py is not a file"),
         ("check.py:check", "sh ../check.sh", "adapter.yaml:27: check: leaves the harness"),
@@ -103,7 +113,10 @@ def test_a_wrong_manifest_is_one_clear_problem(ostler, harness, old, new, said):
         ({"agents/reader.md": skill("../up")}, "agents/reader.md:2: name: the role's name"),
         ({"agents/deeper/more.md": skill("more")}, "agents/deeper/more.md:: is neither learnable nor fixed"),
         ({"ADAPTER.md": "Repeat the input\n<!-- ostler:other:end -->\n"}, "ADAPTER.md:2: holds a marker"),
-        ({"tools.py": "import os\n\ndef count_words(:\n"}, "tools.py:3: the tool count_words does not load: SyntaxError"),
+        (
+            {"tools.py": "import os\n\ndef count_words(:\n"},
+            "tools.py:3: the tool count_words does not load: SyntaxError",
+        ),
         ({"check.py": "def check(path):\n    return 1 / 0\n"}, "check.py:2: the checker failed: ZeroDivisionError"),
         ({"check.py": "def check(path):\n    pass\n"}, "check.py:: the checker must return a list"),
         ({"check.py": "def check(path):\n    return {'issues': ['no']}\n"}, ":: no"),
@@ -171,12 +184,17 @@ def test_a_pipe_or_a_huge_file_is_refused_unread(ostler, harness):
     os.mkfifo(harness / "skills/pipe")
     with open(harness / "skills/huge", "wb") as huge:
         huge.truncate(1 << 36)
-    assert problems(ostler, harness) == ["skills/huge:: goes past the limit of 64 MiB", "skills/pipe:: is not a plain file"]
+    assert problems(ostler, harness) == [
+        "skills/huge:: goes past the limit of 64 MiB",
+        "skills/pipe:: is not a plain file",
+    ]
 
 
 def test_roles_may_come_from_code(ostler, harness):
     edit(harness / "adapter.yaml", "agents: agents", "agents: {entrypoint: 'roles.py:roles'}")
-    roles = "[dict(name='a', description='A', body='Be A.'), dict(name='b', description='B', instructions='ADAPTER.md')]"
+    roles = (
+        "[dict(name='a', description='A', body='Be A.'), dict(name='b', description='B', instructions='ADAPTER.md')]"
+    )
     write(harness, {"roles.py": f"def roles():\n    return {roles}\n"})
     ostler("harness", "deploy", "--adapter", harness, "--workspace", ostler.folder / "ws", "--host", "claude-code")
     assert "Repeat the input" in (ostler.folder / "ws/.claude/agents/b.md").read_text()
@@ -193,7 +211,11 @@ def test_a_folder_that_is_no_harness_is_explained(ostler):
 
 @pytest.mark.parametrize(
     ("template", "parts"),
-    [("prompt-only", "0 skills, 0 roles, 0 tools"), ("skills", "1 skill, 0 roles"), ("full", "1 skill, 1 role, 1 tool")],
+    [
+        ("prompt-only", "0 skills, 0 roles, 0 tools"),
+        ("skills", "1 skill, 0 roles"),
+        ("full", "1 skill, 1 role, 1 tool"),
+    ],
 )
 def test_init_writes_a_harness_and_a_task_that_improves_it(ostler, template, parts):
     ostler.env |= PYTHON

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ostler_core::text::excerpt;
+use ostler_core::text::{excerpt, nearest};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -65,6 +65,10 @@ impl Manifest {
         manifest.check = root.get("check").and_then(|check| problems.keep(own_code(check, tree)));
         manifest.evolver_tools = tools(&root, "evolver_tools", tree, problems);
         manifest.structure = Structure::read(problems.keep(root.require("structure"))?, problems);
+        for (key, file) in [("skills", "name/SKILL.md"), ("agents", "name.md")] {
+            let folder = root.get("exports").and_then(|exports| exports.get(key));
+            problems.0.extend(folder.and_then(|folder| misspelt(folder, file, tree, &manifest.structure)));
+        }
         Some(manifest)
     }
 
@@ -122,6 +126,14 @@ fn folder(node: &Node, tree: &Tree) -> Result<String, Problem> {
         path if tree.contains_key(path) => Err(node.problem("is a file, and must be a folder")),
         path => Ok(path.into()),
     }
+}
+
+/// A folder that has no files and can be given none, beside one with nearly its name.
+fn misspelt(node: &Node, file: &str, tree: &Tree, structure: &Structure) -> Option<Problem> {
+    let folder = folder(node, tree).ok().filter(|folder| tree.below(folder).next().is_none())?;
+    let folders = tree.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    let meant = nearest(&folder, folders).filter(|_| structure.rule(&format!("{folder}/{file}")).is_none())?;
+    Some(node.problem(format!("there is no folder {folder}; did you mean '{meant}'?")))
 }
 
 fn own_code(node: &Node, tree: &Tree) -> Result<Code, Problem> {

@@ -15,7 +15,7 @@ pub fn utf8<'a>(path: &str, bytes: &'a [u8]) -> Result<&'a str, Problem> {
 
 /// The text with no byte order mark, and LF for line ends.
 pub fn decode(path: &str, bytes: &[u8]) -> Result<String, Problem> {
-    Ok(utf8(path, bytes)?.trim_start_matches(BOM).replace("\r\n", "\n"))
+    Ok(utf8(path, bytes)?.trim_start_matches(BOM).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn line_at(bytes: &[u8], offset: usize) -> u64 {

@@ -208,7 +208,16 @@ impl Raw {
             // The parser blames the value before a line that is indented with a tab.
             let tabbed = |next: &str| said.contains("tab") && next.trim_start_matches(' ').starts_with('\t');
             let line = line + u64::from(text.lines().nth(line as usize).is_some_and(tabbed));
-            Problem::new(file, said).at(line)
+            // A pasted space that only looks like one cannot be seen in an editor, so it is named.
+            let mut near = (1..).zip(text.lines()).filter(|(number, _)| (line - 1..=line).contains(number));
+            match near
+                .find_map(|(number, text)| Some((number, text.chars().find(|c| c.is_whitespace() && !c.is_ascii())?)))
+            {
+                None => Problem::new(file, said).at(line),
+                Some((line, odd)) => {
+                    Problem::new(file, format!("{said}; replace U+{:04X} with a plain space", u32::from(odd))).at(line)
+                }
+            }
         })
     }
 }

@@ -86,7 +86,9 @@ def takes(function: "Any", name: str) -> bool:
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
     if code is None:
         return False
-    return bool(code.co_flags & TAKES_ANY_KEYWORD) or name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return (
+        bool(code.co_flags & TAKES_ANY_KEYWORD) or name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    )
 
 
 def call(request: "dict[str, Any]") -> "Any":

@@ -4,6 +4,8 @@ mod host;
 mod plan;
 mod record;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 use std::{

@@ -11,6 +11,7 @@ exports:
     - name: count_words
       description: Count the words in a text.
       entrypoint: tools.py:count_words
+      annotations: {readOnlyHint: true}
       input_schema:
         type: object
         properties: {text: {type: string}}

@@ -5,13 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use ostler_core::{Context, Error, ErrorKind, Result, api::Env, config::PASS_THROUGH, engine::Entry};
+use ostler_core::{
+    Context, Error, ErrorKind, Result,
+    api::Env,
+    config::{PASS_THROUGH, secret_name},
+    engine::Entry,
+};
 use ostler_harness::{
     Harness,
     code::{Code, Setting},
     deploy::{self, Host, Options},
 };
 use ostler_process::{
+    Masker,
     job::Control,
     protocol::Program,
     sandbox::{self, Network, Sandbox},
@@ -34,6 +40,8 @@ struct Fitting {
     workspace: Option<PathBuf>,
     setting: Setting,
     python: Option<String>,
+    /// Secrets that the checker is given, and could put in its findings.
+    masks: Vec<String>,
 }
 
 enum Source {
@@ -65,8 +73,12 @@ impl Fitting {
     /// Dropping the future ends the checker.
     async fn run(self) -> Result<Fitted> {
         let (_cancel, (done, fitted)) = (CancelOnDrop(self.setting.control.clone()), oneshot::channel());
+        let masker = Masker::new(&self.masks);
         std::thread::Builder::new().spawn(move || done.send(self.work()).is_ok()).cannot("check the harness")?;
-        fitted.await.cannot("check the harness")?
+        fitted
+            .await
+            .cannot("check the harness")?
+            .map_err(|error| Error { message: masker.mask_str(&error.message), ..error })
     }
 
     fn work(&self) -> Result<Fitted> {
@@ -107,6 +119,12 @@ impl Fitting {
     }
 }
 
+/// The values of the variables that were configured as secrets.
+fn secrets_in<'a>(program: &Program, configured: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let values = configured.filter_map(|(name, value)| secret_name(value).and(program.env.value(name)));
+    values.map(|value| value.to_string_lossy().into()).collect()
+}
+
 impl Supervisor {
     /// `None` if there is nothing to do before `program` runs.
     fn fitting(&self, program: &Program, kind: &str, inherited: &Env, is_rollout: bool) -> Option<Fitting> {
@@ -129,7 +147,14 @@ impl Supervisor {
             ..Sandbox::default()
         });
         let (agent, python) = (self.name.to_string(), python.map(|python| python.to_string_lossy().into()));
-        Some(Fitting { agent, source, host: Host::of_kind(kind), workspace: Some(workspace.clone()), setting, python })
+        let mut masks = self.run.as_ref().map(|run| run.plan.masks.clone()).unwrap_or_default();
+        masks.extend(secrets_in(program, self.passed_through()));
+        let (host, workspace) = (Host::of_kind(kind), Some(workspace.clone()));
+        Some(Fitting { agent, source, host, workspace, setting, python, masks })
+    }
+
+    fn passed_through(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.config.iter().filter_map(|(key, value)| Some((key.strip_prefix(PASS_THROUGH)?, value)))
     }
 
     /// What must be done before the run's own program starts.
@@ -177,9 +202,7 @@ impl Supervisor {
         let mut secrets = Resolver::new(&inherited, &self.shared.state.secrets());
         let mut plan = Plan { inherited: inherited.clone(), ..Plan::default() };
         self.confine(&mut plan, &self.home(), self.config.get("workdir").map(PathBuf::from))?;
-        for (name, value) in
-            self.config.iter().filter_map(|(key, value)| Some((key.strip_prefix(PASS_THROUGH)?, value)))
-        {
+        for (name, value) in self.passed_through() {
             plan.set(name, &secrets.resolve(name, value)?);
         }
         let program = plan.program(self.shared.state.mark(self.status.spawn.id), None);
@@ -192,7 +215,8 @@ impl Agent {
     /// Readies one turn of an engine. Nobody is there to approve a tool, so the harness's own are approved beforehand.
     pub(in crate::agent) async fn fit_turn(&self, entry: &Entry, program: &mut Program, seat: &Seat) -> Result<()> {
         let (kind, is_rollout) = (entry.kind.as_deref().unwrap_or_default(), seat.workspace().is_some());
-        let Some(fitting) = self.peek().fitting(program, kind, &seat.inherited, is_rollout) else { return Ok(()) };
+        let Some(mut fitting) = self.peek().fitting(program, kind, &seat.inherited, is_rollout) else { return Ok(()) };
+        fitting.masks.extend(secrets_in(program, entry.env.iter().flatten().map(|(name, value)| (&**name, &**value))));
         let host = fitting.host;
         let mut fitted = tokio::select! {
             fitted = fitting.run() => fitted?,
