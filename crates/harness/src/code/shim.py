@@ -75,7 +75,7 @@ def load(root: str, path: str) -> "Any":
         module.__file__, module.__package__ = path, name.rpartition(".")[0]
         try:
             with open(path, "rb") as source:
-                exec(compile(source.read(), path, "exec"), vars(module))
+                exec(compile(source.read(), path, "exec"), vars(module))  # noqa: S102
         except BaseException:
             del sys.modules[name]
             raise
@@ -94,7 +94,7 @@ def takes(function: "Any", name: str) -> bool:
 def call(request: "dict[str, Any]") -> "Any":
     function = getattr(load(request["root"], request["file"]), request["function"], None)
     if not callable(function):
-        raise LookupError(f"{os.path.basename(request['file'])} has no function {request['function']}")
+        raise LookupError(f"{os.path.basename(request['file'])} has no function {request['function']}")  # noqa: TRY004
     if request["load_only"]:
         return None
     if request["cwd"]:
@@ -151,7 +151,7 @@ def main() -> None:
     while request:
         try:
             reply = json.dumps({"Ok": call(request)}, allow_nan=False, default=plain, ensure_ascii=False)
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001
             reply = json.dumps({"Err": failure(error, request["root"])}, ensure_ascii=False)
         replies.write(reply.encode(errors="replace") + b"\n")
         replies.flush()
