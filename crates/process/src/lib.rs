@@ -8,6 +8,7 @@ compile_error!("Ostler runs on Unix only; a port needs another implementation of
 
 pub mod beneath;
 pub mod files;
+pub mod folder;
 pub mod foreground;
 pub mod job;
 pub mod journal;

@@ -40,6 +40,7 @@ const PATHS: Kind = ("absolute paths, shell-quoted or as a JSON list", values::p
 pub const KEYS: &[Key] = &[
     key("model", TEXT, "Passed to the agent. It also prices usage lines that name no model."),
     key("workdir", ("folder", values::absolute), "Where the agent runs. Default: its home."),
+    key("harness", ("folder", values::absolute), "A harness to check and deploy in the work folder at each start."),
     key(
         "restart.policy",
         ("on-failure, always, never", parses::<RestartPolicy>),

@@ -48,7 +48,7 @@ impl Agent {
             Result::Ok(())
         };
         let waited = tokio::time::timeout(limit, idle).await.ok().transpose();
-        let completed = waited.inspect_err(|_| self.lock().hosting.draining = false)?.is_some();
+        let completed = waited.inspect_err(|_: &ostler_core::Error| self.lock().hosting.draining = false)?.is_some();
         if !completed {
             notes.push(format!("it was not idle after {} ms, and was stopped anyway", limit.as_millis()));
         }

@@ -137,9 +137,13 @@ impl Supervisor {
         let mut live = Live::new(self.stall().protocol(self.status.spawn.id), 0);
         if !matches!(self.registration.origin, Origin::Foreground | Origin::Engine) {
             // No process may exist that the ledger does not know to look for.
-            let ledger = self.shared.ledger.clone();
-            live.step = Some(self.later(async move { ledger.flush().await }, |this, committed| {
-                if let Err(error) = committed.and_then(|()| this.start_keeper()) {
+            let (ledger, fitting) = (self.shared.ledger.clone(), self.fitting_for_spawn());
+            let prepared = async move {
+                ledger.flush().await?;
+                fitting.await
+            };
+            live.step = Some(self.later(prepared, |this, fitted| {
+                if let Err(error) = fitted.map(|fitted| this.fit_spawn(fitted)).and_then(|()| this.start_keeper()) {
                     this.fail_launch(error.to_string());
                 }
             }));
@@ -147,7 +151,7 @@ impl Supervisor {
         self.live = Some(live);
         if self.is_engine() {
             self.status.spawn.started_at = Some(jiff::Timestamp::now());
-            self.become_ready();
+            self.check_then_become_ready();
         }
         self.enforce();
     }

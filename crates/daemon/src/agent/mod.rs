@@ -86,6 +86,8 @@ pub struct Supervisor {
     /// Present if this is a copy of an agent, run for a caller or a rollout.
     guest: Option<hosting::Guest>,
     sealed: store::Opened,
+    /// An engine's harness, as it last passed its check.
+    harness: Option<Arc<ostler_harness::Harness>>,
 
     saved: Status,
     unsaved: Vec<Change>,
@@ -143,6 +145,7 @@ impl Agent {
                 hosting: Default::default(),
                 guest,
                 sealed: Default::default(),
+                harness: None,
                 unsaved: Vec::new(),
                 ticket: 0,
                 notes: None,

@@ -55,7 +55,7 @@ impl Supervisor {
             notes.push(format!("Ostler fills in {key} itself, so this value is never delivered"));
         } else if key.starts_with("cost.rate.") && value.is_some() && terms.rates.is_none() {
             notes.push("rates apply once both cost.rate.input and cost.rate.output are set".into());
-        } else if key == "workdir" && value.is_some_and(|folder| !Path::new(folder).is_dir()) {
+        } else if ["workdir", "harness"].contains(&key) && value.is_some_and(|folder| !Path::new(folder).is_dir()) {
             notes.push(format!("it cannot start yet: {} is not a folder", value.unwrap_or_default()));
         } else if key == "metering.route"
             && config.parsed(key).is_some_and(|route: Name| !self.shared.routes().contains_key(&route))

@@ -10,11 +10,14 @@ mod conversation;
 mod daemon;
 mod demo;
 mod events;
+mod harness;
+mod metered;
 mod reference;
 mod route;
 mod run;
 mod secret;
 mod store;
+mod training;
 mod when;
 
 use std::process::ExitCode;
@@ -54,6 +57,9 @@ enum Command {
     #[command(subcommand)]
     Api(store::api::Command),
     Call(store::call::Args),
+    /// Check, train and deploy an agent's instructions, skills and tools
+    #[command(subcommand)]
+    Harness(harness::Command),
     Calls(calls::Args),
     Events(events::Args),
     /// Keep the values that `secret:NAME` refers to
@@ -97,6 +103,7 @@ fn run(command: Command) -> Result<()> {
         Command::Policy(command) => store::policy::run(&Client::from_env()?, command),
         Command::Api(command) => store::api::run(&Client::from_env()?, command),
         Command::Call(args) => store::call::run(&Client::from_env()?, args),
+        Command::Harness(command) => harness::run(command),
         Command::Calls(args) => calls::run(&Client::from_env()?, args),
         Command::Events(args) => events::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),

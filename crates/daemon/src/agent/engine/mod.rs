@@ -65,7 +65,8 @@ impl Agent {
         };
         let keeps_history = !engine.entry.has_native_session();
         let (ending, lane) = match launch {
-            Ok(Launch { program, input, masker, leftovers }) => {
+            Ok(Launch { mut program, input, masker, leftovers }) => {
+                self.fit_turn(&engine.entry, &mut program, seat).await?;
                 let ending = self.run_engine(engine, (program, input), masker, &mut turn, seat).await?;
                 (ending, leftovers.lane.as_ref().map(|(_, lane)| lane.clone()))
             }

@@ -2,6 +2,7 @@
 
 mod confine;
 mod delivery;
+mod harness;
 mod metering;
 
 use std::{

@@ -40,7 +40,7 @@ pub enum Command {
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     let (name, key, value) = match command {
-        Command::Set { name, key, value } if key == "workdir" && !value.is_empty() => {
+        Command::Set { name, key, value } if ["workdir", "harness"].contains(&&*key) && !value.is_empty() => {
             (name, key, Some(std::path::absolute(value).cannot("find that folder")?.to_string_lossy().into_owned()))
         }
         Command::Set { name, key, value } => (name, key, Some(value)),

@@ -82,7 +82,7 @@ fn watch(client: &Client, name: &Name, tell: impl Fn(String) -> Result<()>) -> R
          Nothing is billed. Prices are those of {}, and the budget is {budget}.\n",
         stand_in::MODEL
     ))?;
-    let spend = || {
+    let spend = || -> Result<_> {
         let usage = client.call::<Detail>(&Request::Show { name: name.clone() })?.instance.usage;
         Ok((
             usage.cumulative_input_tokens + usage.cumulative_output_tokens,

@@ -112,7 +112,7 @@ pub fn interaction(rig: &Rig) -> Result<Verdict> {
         (sent, _) => sent.map_err(|error| error.hint(mend))?,
     }
     agent.stays_up(WATCH / 2, "after a line of input")?;
-    let echoes = |agent: &Subject<'_>| Ok(agent.output()?.0.iter().any(|(_, text)| text.contains(PROMPT)));
+    let echoes = |agent: &Subject<'_>| Result::<_>::Ok(agent.output()?.0.iter().any(|(_, text)| text.contains(PROMPT)));
     if rig.manifest.channel != Channel::Acp && !echoes(&agent)? {
         let echo = rig.stand_in("")?;
         echo.send(&format!("echo '{PROMPT}'"))?;
