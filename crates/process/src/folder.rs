@@ -22,6 +22,8 @@ pub struct Folder(File);
 pub enum Rights {
     Plain,
     Executable,
+    /// Only the owner may read it.
+    Private,
     /// Those of the file that is replaced, which is precious: the new one is on disk before it takes its place.
     Kept,
 }
@@ -87,7 +89,11 @@ impl Folder {
         let discard = || _ = fs::unlinkat(&folder, DRAFT, AtFlags::empty());
         let old = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| rights == Rights::Kept);
         let write = || {
-            let mode = Mode::from(if rights == Rights::Executable { 0o777 } else { 0o666 });
+            let mode = Mode::from(match rights {
+                Rights::Executable => 0o777,
+                Rights::Private => 0o600,
+                Rights::Plain | Rights::Kept => 0o666,
+            });
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut draft = File::from(fs::openat(&folder, DRAFT, flags, mode)?);
             if let Some(old) = &old {
@@ -101,6 +107,18 @@ impl Folder {
         };
         discard();
         write().inspect_err(|_| discard())
+    }
+
+    /// Opens or creates a private file, to read and append.
+    pub fn append(&self, path: &str) -> io::Result<File> {
+        let (folder, name) = self.enter(path, true)?;
+        let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        Ok(fs::openat(&folder, name, flags | OFlags::CLOEXEC, Mode::from(0o600))?.into())
+    }
+
+    /// Makes a folder, and those on the way.
+    pub fn create(&self, path: &str) -> io::Result<()> {
+        self.enter(&format!("{path}/"), true).map(drop)
     }
 
     /// Removes a file, if it is there.

@@ -6,7 +6,6 @@
 #[cfg(not(unix))]
 compile_error!("Ostler runs on Unix only; a port needs another implementation of this crate");
 
-pub mod beneath;
 pub mod files;
 pub mod folder;
 pub mod foreground;

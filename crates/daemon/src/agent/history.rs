@@ -11,7 +11,7 @@ use ostler_core::{
     event::{Event, Numbered},
 };
 use ostler_ledger::{AgentId, Ledger};
-use ostler_process::beneath::Place;
+use ostler_process::folder::Folder;
 
 use super::Agent;
 
@@ -29,7 +29,7 @@ const TRANSITIONS: &str = "logs/instance.log";
 const BREACHES: &str = "logs/breaches.log";
 
 fn last_cursor(home: &Path, name: &str) -> Option<u64> {
-    let mut file = home.join(name).is_file().then(|| Place::find(home, name)?.append())?.ok()?;
+    let mut file = home.join(name).is_file().then(|| Folder::open(home)?.append(name))?.ok()?;
     let mut tail = Vec::new();
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(TAIL))).ok()?;
     file.read_to_end(&mut tail).ok()?;
@@ -39,7 +39,7 @@ fn last_cursor(home: &Path, name: &str) -> Option<u64> {
 
 /// Appends the whole line or none of it.
 fn append(home: &Path, name: &str, record: &impl serde::Serialize, cursor: u64) -> io::Result<()> {
-    let mut file = Place::find(home, name)?.append()?;
+    let mut file = Folder::open(home)?.append(name)?;
     let (length, line) = (file.metadata()?.len(), serde_json::to_string(&Numbered { record, cursor })? + "\n");
     file.write_all(line.as_bytes()).inspect_err(|_| drop(file.set_len(length)))
 }

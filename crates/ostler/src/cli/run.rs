@@ -2,12 +2,12 @@ use std::{ffi::OsString, io, path::Path};
 
 use ostler::{
     Client, Error, ErrorKind, Name, Result,
-    api::{Foreground, ForegroundOrder, Receipt, Request},
+    api::{Foreground, ForegroundOrder, Receipt},
 };
-use ostler_core::{config::Config, money::Micros, text::grouped, usage::Totals};
+use ostler_core::{money::Micros, text::grouped, usage::Totals};
 use ostler_process::{foreground, protocol::Exit};
 
-use super::{output, own_env};
+use super::{metered::Metered, output, own_env};
 
 /// Run any command in the foreground, metered and held to a budget
 ///
@@ -59,20 +59,16 @@ pub fn run(client: &Client, args: Args) -> Result<()> {
             .collect(),
         env: own_env(),
     };
-    for (key, value) in &order.config {
-        Config::default().set(key, value).map_err(|error| Error { kind: ErrorKind::Usage, ..error })?;
-    }
-    let Foreground { name, run, env, mark } = client.call(&Request::BeginForeground(order))?;
-    let (watcher, watch) = (client.clone(), Request::WatchForeground { name: name.clone(), run });
+    let meter = Metered::begin(client, order)?;
+    let Foreground { name, env, mark, .. } = &meter.open;
     let mut terminal = foreground::Terminal::save();
-    // If no daemon can be had there is no meter either, and the command is ended all the same.
-    let ran = foreground::run(&args.command, &env, &mark, &mut terminal, move || drop(watcher.call::<()>(&watch)));
+    let ran = foreground::run(&args.command, env, mark, &mut terminal, meter.watch());
     let failure = match &ran {
         Ok(Exit::Code(0)) => None,
         Ok(exit) => Some(format!("the command {exit}")),
         Err(error) => Some(format!("cannot run {}: {error}", program.display())),
     };
-    let receipt = client.call::<Receipt>(&Request::EndForeground { name: name.clone(), run, failure: failure.clone() });
+    let receipt = meter.end(failure.clone());
     let exit = match ran {
         Ok(exit) => exit,
         Err(error) => {
@@ -83,7 +79,7 @@ pub fn run(client: &Client, args: Args) -> Result<()> {
     if receipt.as_ref().is_ok_and(|receipt| receipt.breach.is_some()) {
         terminal.restore();
     }
-    match receipt.inspect(|receipt| print_receipt(&name, receipt)) {
+    match receipt.inspect(|receipt| print_receipt(name, receipt)) {
         Ok(Receipt { breach: Some(breach), .. }) => {
             return Err(ErrorKind::Budget.error(format!("the budget ended the run: {breach}")));
         }

@@ -15,7 +15,12 @@ use ostler_core::{
     store::SealedEngine,
 };
 use ostler_meter::{Lane, Meter};
-use ostler_process::{Masker, beneath::Place, files, protocol::Program, sandbox};
+use ostler_process::{
+    Masker, files,
+    folder::{Folder, Rights},
+    protocol::Program,
+    sandbox,
+};
 use ostler_turn::engine::{Invocation, Session};
 
 use crate::{
@@ -155,16 +160,17 @@ impl Supervisor {
         let Invocation { args, input } = Invocation::of(entry, session, message, model, &history)?;
 
         // Turns of other sessions run meanwhile, each with its own address, so each session has its own config files.
-        let own_folder = Path::new("sessions").join(hex::encode(&digest(&SHA256, name.as_bytes()).as_ref()[..16]));
+        let own_folder = format!("sessions/{}", hex::encode(&digest(&SHA256, name.as_bytes()).as_ref()[..16]));
         values.insert(template::HOME.into(), plan.home_inside(&seat.home).join(&own_folder).to_string_lossy().into());
         values.insert(template::WORKDIR.into(), plan.workdir.to_string_lossy().into());
         let Rendered { variables, files, .. } = Rendered::of(&delivery, &values)?;
         if entry.kind.is_some() {
-            Place::find(&seat.home, own_folder.join("file")).cannot("create the session's folder")?;
-        }
-        for (path, text) in files {
-            let place = Place::find(&seat.home, own_folder.join(path));
-            place.and_then(|place| place.replace(text.as_bytes())).cannot("write the config")?;
+            let home = Folder::open(&seat.home).and_then(|home| home.create(&own_folder).map(|()| home));
+            let home = home.cannot("create the session's folder")?;
+            for (path, text) in files {
+                home.replace(&format!("{own_folder}/{path}"), text.as_bytes(), Rights::Private)
+                    .cannot(format!("write {path}"))?;
+            }
         }
         variables.iter().for_each(|(name, value)| plan.set(name, value));
         plan.set("OSTLER_SESSION", &session.id);

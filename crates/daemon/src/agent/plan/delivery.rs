@@ -8,7 +8,7 @@ use ostler_core::{
     documents::MemoryKind,
     manifest::{Delivery, Mapping, template},
 };
-use ostler_process::beneath::Place;
+use ostler_process::folder::{Folder, Rights};
 
 use super::{DUMMY_KEY, Plan, Values};
 use crate::agent::Supervisor;
@@ -41,11 +41,14 @@ impl Supervisor {
             plan.args.extend([flag, value]);
         }
         let entries = serde_json::to_vec_pretty(&self.delivered_entries(values)).cannot("write the config")?;
-        let write = |path: &str, content: &[u8]| Place::find(&home, path)?.replace(content);
-        write("effective-config.json", &entries).cannot("write the config")?;
-        files.iter().try_for_each(|(path, text)| write(path, text.as_bytes())).cannot("write the config")?;
+        let folder = Folder::open(&home).cannot("open the agent's home")?;
+        let write = |path: &str, content: &[u8]| {
+            folder.replace(path, content, Rights::Private).cannot(format!("write {}", home.join(path).display()))
+        };
+        write("effective-config.json", &entries)?;
+        files.iter().try_for_each(|(path, text)| write(path, text.as_bytes()))?;
         for stale in self.status.delivered_files.iter().filter(|path| !files.contains_key(*path)) {
-            let _ = Place::find(&home, stale).and_then(|place| place.remove());
+            let _ = folder.remove(stale);
         }
         self.status.delivered_files = files.into_keys().collect();
         Ok(())

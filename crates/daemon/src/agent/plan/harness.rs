@@ -18,7 +18,7 @@ use ostler_harness::{
 };
 use ostler_process::{
     Masker,
-    job::Control,
+    job::Leash,
     protocol::Program,
     sandbox::{self, Network, Sandbox},
 };
@@ -61,18 +61,10 @@ pub struct Fitted {
     notes: Vec<String>,
 }
 
-struct CancelOnDrop(Control);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 impl Fitting {
     /// Dropping the future ends the checker.
     async fn run(self) -> Result<Fitted> {
-        let (_cancel, (done, fitted)) = (CancelOnDrop(self.setting.control.clone()), oneshot::channel());
+        let (_cancel, (done, fitted)) = (Leash(self.setting.control.clone()), oneshot::channel());
         let masker = Masker::new(&self.masks);
         std::thread::Builder::new().spawn(move || done.send(self.work()).is_ok()).cannot("check the harness")?;
         fitted
