@@ -18,6 +18,9 @@ pub struct Confiner {
     sandbox: Option<Sandbox>,
     variables: Option<Vec<String>>,
     is_required: bool,
+    reach: Reach,
+    /// Set once the meter is open.
+    pub way_to_meter: OnceLock<Network>,
     /// Under `best_effort`, why there is no sandbox.
     lack: OnceLock<Option<String>>,
 }
@@ -32,11 +35,12 @@ impl Confiner {
         if let Ids::File(ids) = &config.data.test {
             masked.push(ids.clone());
         }
-        let network = if own.network == Reach::Open { Network::Host } else { Network::None };
         Self {
-            sandbox: own.enabled.then(|| Sandbox { read: own.read.clone(), masked, network, ..Sandbox::default() }),
+            sandbox: own.enabled.then(|| Sandbox { read: own.read.clone(), masked, ..Sandbox::default() }),
             variables: own.env.clone(),
             is_required: own.enforce == Enforce::Required,
+            reach: own.network,
+            way_to_meter: OnceLock::new(),
             lack: OnceLock::new(),
         }
     }
@@ -54,6 +58,11 @@ impl Confiner {
         let is_lacking = || self.lack.get_or_init(|| sandbox::check(&setting.env).err()).is_some();
         let Some(mut sandbox) = self.sandbox.clone().filter(|_| self.is_required || !is_lacking()) else {
             return setting;
+        };
+        sandbox.network = match self.reach {
+            Reach::Open => Network::Host,
+            Reach::Isolated | Reach::Restricted => self.way_to_meter.get().cloned().unwrap_or(Network::None),
+            Reach::None => Network::None,
         };
         sandbox.read.extend_from_slice(read);
         sandbox.write.extend_from_slice(write);

@@ -57,7 +57,7 @@ impl Setup {
         let (tree, (_scratch, folder)) = (self.find(name)?, scratch()?);
         if self.is_actor_loose && self.confiner.is_required() && self.learned_code(&tree).next().is_some() {
             let error = Error::failed(format!("{name} holds learned code, and the acting agent has no sandbox"));
-            return Err(error.hint("set the agent's sandbox.enabled to true"));
+            return Err(error.hint("unset the agent's sandbox.enabled"));
         }
         tree.write(&folder)?;
         Ok(Candidate::new(self, Harness::checked(&folder, &self.setting_for(&tree, self.config.env.clone()))?))

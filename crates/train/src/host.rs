@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use ostler_core::{Name, Result, api::Env, money::Micros};
+use ostler_process::sandbox::Network;
 use serde::{Deserialize, Serialize};
 
 use crate::{StepRecord, Stop};
@@ -12,6 +13,8 @@ pub trait Host: Send + Sync {
     fn billed(&self, payer: &Name) -> Result<Spend>;
     /// Opens the meter, and returns an environment whose base URLs lead to it. `stop` is told if it closes by itself.
     fn open(&self, order: Order, stop: Stop) -> Result<Env>;
+    /// A sandbox's network that reaches the open meter and nothing else.
+    fn way_to_meter(&self) -> Result<Network>;
     fn reading(&self) -> Result<Reading>;
     /// Returns once the calls in flight are billed.
     fn close(&self, failure: Option<String>) -> Result<Reading>;

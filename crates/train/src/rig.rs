@@ -83,6 +83,8 @@ pub fn clipped(text: &str, most: usize) -> String {
 impl<'a> Rig<'a> {
     pub fn new(setup: &'a Setup, host: Arc<dyn Host>, stop: Stop, purse: Purse) -> Result<Self> {
         let config = &setup.config;
+        let way = host.way_to_meter()?;
+        setup.confiner.way_to_meter.get_or_init(|| way);
         let llm = Llm::new(&purse.env, config.actor.concurrency, stop.clone());
         let mut rig = Self { setup, host, stop, purse, llm, residents: [None, None] };
         let parts =

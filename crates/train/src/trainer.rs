@@ -87,7 +87,7 @@ impl<'a> Trainer<'a> {
         let setup = self.rig.setup;
         let mut problems = setup.template.fit(parent, tree);
         if setup.is_actor_loose && setup.confiner.is_required() {
-            let why = "is code, and the acting agent has no sandbox to run it in (its sandbox.enabled is not true)";
+            let why = "is code, and the acting agent has no sandbox to run it in (its sandbox.enabled is false)";
             let new = setup.learned_code(tree).filter(|&path| tree.get(path) != parent.get(path));
             problems.extend(new.map(|path| Problem::new(path, why)));
         }

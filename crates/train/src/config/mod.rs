@@ -254,7 +254,7 @@ impl<'a> Reader<'a> {
         Confinement {
             enabled: self.get("sandbox.enabled").unwrap_or(true),
             enforce: self.word("sandbox.enforce").unwrap_or(Enforce::Required),
-            network: self.word("sandbox.network").unwrap_or(Reach::Open),
+            network: self.word("sandbox.network").unwrap_or(Reach::Isolated),
             read: [self.paths("sandbox.read"), self.paths("evolver_access.environment")].concat(),
             env: self.get("sandbox.env"),
         }

@@ -9,11 +9,15 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use ostler::{
     Client, Error, ErrorKind, Name, Result,
-    api::{Detail, Env, ForegroundOrder, Request},
+    api::{DaemonStatus, Detail, Env, ForegroundOrder, Request},
     documents::{ConfigEntries, Instance},
-    turn::{Ask, DEFAULT_SESSION, LARGEST_MESSAGE, Outcome, Update},
+    turn::{Ask, DEFAULT_SESSION, LARGEST_MESSAGE, Outcome, Rollout, Update},
 };
-use ostler_core::text::{excerpt, grouped};
+use ostler_core::{
+    config::values,
+    text::{excerpt, grouped},
+};
+use ostler_process::{StateDir, sandbox::Network};
 use ostler_train::{Agent, Host, Order, Progress, Reading, Spend, StepRecord, Stop, Verdict};
 
 use crate::cli::{metered::Metered, output, own_env};
@@ -93,6 +97,12 @@ impl Host for Local {
         Ok(env)
     }
 
+    fn way_to_meter(&self) -> Result<Network> {
+        let status: DaemonStatus = self.client.call(&Request::Status)?;
+        let socket = StateDir::new(status.state_dir).meter_socket();
+        Ok(status.meter_port.map_or(Network::None, |port| Network::Meter { port, socket }))
+    }
+
     fn reading(&self) -> Result<Reading> {
         let name = &self.meter().open.name;
         show(&self.client, name)?
@@ -111,8 +121,8 @@ impl Host for Local {
         let Some(Instance { kind, .. }) = show(&self.client, name)? else { return Ok(None) };
         let config: ConfigEntries =
             self.client.call(&Request::GetConfig { name: name.clone(), key: None, reveal: None })?;
-        let is_sandboxed =
-            config.entries.iter().any(|it| it.key == "sandbox.enabled" && it.value.trim().eq_ignore_ascii_case("true"));
+        let setting = config.entries.iter().find(|entry| entry.key == "sandbox.enabled");
+        let is_sandboxed = setting.is_none_or(|entry| values::flag(&entry.value) == Ok(true));
         Ok(Some(Agent { kind, is_sandboxed }))
     }
 
@@ -120,12 +130,10 @@ impl Host for Local {
         let ask = Ask {
             session: DEFAULT_SESSION.into(),
             message,
-            can_prompt: false,
             timeout_secs: Some(limit.as_secs().max(1)),
-            rejoin: None,
-            //ROLLOUT
+            rollout: Some(Rollout { payer: self.meter().open.name.clone(), workspace: workspace.into() }),
+            ..Ask::default()
         };
-        let _ = workspace;
         let (request, mut reply) = (Request::Ask { name: name.clone(), ask, env: own_env() }, String::new());
         let outcome: Outcome = self.client.stream(
             &mut reply,
