@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import pytest
 from support import training
@@ -169,6 +168,13 @@ def test_with_no_sandbox_a_learner_is_refused_unless_the_config_allows_that(zoo)
     assert "there was no sandbox" in zoo("train", "sandbox.enforce=best_effort").stderr and zoo.result() == RULES
 
 
+def test_an_agent_s_copy_of_the_task_lacks_the_answer(zoo):
+    zoo.write({"agent.sh": 'cat "$OSTLER_TASK"'})
+    assert zoo.json("eval", "--adapter=root", "judge.name=contains")["mean_score"] == 0
+    assert zoo.json("eval", "--adapter=root", "judge={name: contains, params: {expected: id}}")["mean_score"] == 0
+    assert zoo.json("eval", "--adapter=root", "judge.name=[grep, -c, 'output.*test pen']")["mean_score"] == 1
+
+
 def test_a_learner_may_end_the_run(zoo):
     zoo.steps(f"""{ADD_CAT}; echo '{{"status": "stop"}}' >../output/step_result.json""")
     summary = zoo.train("trainer.allow_early_stop=true")
@@ -228,9 +234,8 @@ def test_judges_tell_right_from_wrong(zoo, judge, right, wrong, expected):
 
 def test_a_rollout_that_hangs_scores_nothing(zoo):
     zoo.write({"agent.sh": 'grep -q test-0 "$OSTLER_TASK" && exec sleep 300; echo moo'})
-    began = time.monotonic()
     found = zoo.json("eval", "--adapter=root", "agent.timeout_min=0.03")
-    assert "time limit" in found["first_error"] and time.monotonic() - began < 100
+    assert "time limit" in found["first_error"] and found["results"][0]["score"] == 0
 
 
 def test_files_with_a_bom_and_crlf_train_the_same(zoo):

@@ -98,7 +98,7 @@ def test_a_dollar_budget_with_no_price_is_refused(zoo, model):
 
 def test_a_budget_of_hours_ends_a_call_that_hangs(zoo, model):
     model.reflect = lambda *_: model.release.wait()
-    assert zoo.train("trainer.budget.hours=0.001", code=None)["stop_reason"] == "budget"
+    assert zoo.train("trainer.budget.hours=0.001")["stop_reason"] == "budget"
 
 
 def test_a_command_s_own_calls_are_metered_and_a_refusal_is_no_score(zoo, model):
@@ -118,17 +118,25 @@ def run(task, adapter):
     assert "refused" not in (zoo.run / "journal.jsonl").read_text()
 
 
-def test_a_sandboxed_learner_reaches_the_meter(zoo, model):
+def test_a_sandboxed_learner_reaches_only_the_meter(zoo, model):
     learner = """import json, os, urllib.request
 context = json.load(open(os.environ["HA_CONTEXT"]))
 body = {"model": "thinker", "messages": [{"role": "user", "content": "```\\nHello\\n```\\n" + context["message"]}]}
 reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode()))
 open(context["workspace"]["adapter"] + "/ADAPTER.md", "w").write(reply["choices"][0]["message"]["content"])
 """
-    zoo.write({"learner.py": learner})
+    learner += f"assert socket.socket().connect_ex({model.server_address}), 'the provider is within reach'\n"
+    zoo.write({"learner.py": learner.replace("os, ", "os, socket, ")})
     summary = zoo.train(f"evolver.name=['{sys.executable}', learner.py]")
     assert summary["held_out"]["after"]["mean"] == 1
     assert summary["spending"]["tokens"] == TOKENS_A_CALL * len(model.seen)
+
+
+def test_the_key_is_masked_in_what_a_command_prints(zoo, model):
+    zoo.ostler.env["OPENAI_API_KEY"] = "canary-key"
+    zoo.write({"agent.sh": 'echo "$OPENAI_API_KEY"', "learner.sh": 'echo "bad key $OPENAI_API_KEY" >&2; exit 1'})
+    assert "bad key ****" in zoo("train", "agent={name: sh agent.sh}", "evolver.name=sh learner.sh", code=1).stderr
+    assert not any(b"canary-key" in file.read_bytes() for file in zoo.run.rglob("*") if file.is_file())
 
 
 def test_a_provider_s_outage_is_not_scored_and_the_run_resumes(zoo, model):

@@ -21,6 +21,8 @@ use crate::edit;
 
 const LIMIT: Duration = Duration::from_secs(120);
 const LARGEST_OUTPUT: usize = 128 << 20;
+/// A pack saves starting a second program, and another run may hold the template's tag for a moment.
+const IMPORTING: [&str; 4] = ["-c", "fastimport.unpackLimit=0", "-c", "core.filesRefLockTimeout=10000"];
 
 pub struct History {
     pub folder: PathBuf,
@@ -57,12 +59,18 @@ impl History {
         }
     }
 
+    /// It is made aside and moved into place, since two runs may begin at once.
     pub fn create(&self, branch: &str) -> Result<()> {
-        if !self.folder.join("HEAD").exists() {
-            fs_err::create_dir_all(&self.folder).cannot("make the history")?;
-            self.git(&["init", "--bare", "--quiet", "--template=", &format!("--initial-branch={branch}")], Vec::new())?;
+        if self.folder.exists() {
+            return Ok(());
         }
-        Ok(())
+        let trees = self.folder.with_file_name("");
+        let draft =
+            fs_err::create_dir_all(&trees).and_then(|()| tempfile::tempdir_in(trees)).cannot("make the history")?;
+        let made = Self::at(draft.path().join("git"), &self.env);
+        made.git(&["init", "--bare", "--quiet", "--template=", &format!("--initial-branch={branch}")], Vec::new())?;
+        let moved = fs_err::rename(made.folder, &self.folder);
+        if self.folder.exists() { Ok(()) } else { moved.cannot("make the history") }
     }
 
     /// Writes a run's branch and tags anew, on top of the template, and returns the branch's last commit.
@@ -77,7 +85,7 @@ impl History {
             tip = if commit.is_kept { mark } else { tip };
         }
         stream.extend(format!("reset refs/heads/{run}\nfrom :{tip}\n\nget-mark :{tip}\n").bytes());
-        let id = self.git(&["-c", "fastimport.unpackLimit=0", "fast-import", "--quiet", "--force"], stream)?;
+        let id = self.git(&[&IMPORTING[..], &["fast-import", "--quiet", "--force"]].concat(), stream)?;
         Ok(String::from_utf8_lossy(&id).trim().into())
     }
 

@@ -16,6 +16,7 @@ mod llm;
 mod purse;
 mod repair;
 mod report;
+mod resume;
 mod rig;
 mod run;
 mod search;

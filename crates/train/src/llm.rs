@@ -13,6 +13,7 @@ use crate::{
 const LARGEST_REPLY: u64 = 16 << 20;
 /// The waits, in seconds, before a call is sent again to a provider that is busy or down.
 const WAITS: [u64; 4] = [1, 2, 4, 8];
+const SHORTEST_KEY: usize = 8;
 pub const KEY: &str = "OPENAI_API_KEY";
 pub const BASE_URL: &str = "OPENAI_BASE_URL";
 
@@ -85,9 +86,13 @@ impl Llm {
         })
     }
 
+    /// The text without the provider's key. A key as short as a word is a placeholder.
+    pub fn masked(&self, text: &str) -> String {
+        if self.key.len() < SHORTEST_KEY { text.into() } else { text.replace(&self.key, "****") }
+    }
+
     fn describe(&self, status: u16, body: &Value) -> String {
-        let said = crate::tasks::as_text(body.pointer("/error/message").unwrap_or(body));
-        let said = if self.key.is_empty() { said } else { said.replace(&self.key, "****") };
+        let said = self.masked(&crate::tasks::as_text(body.pointer("/error/message").unwrap_or(body)));
         format!("the model call got {status}: {}", if status == 402 { said.as_str().into() } else { excerpt(&said) })
     }
 }

@@ -109,12 +109,15 @@ impl<'a> Rig<'a> {
     /// A program that cannot be started would fail every time, so that ends the run.
     pub fn attempt<T>(&self, called: Result<T, Failure>) -> Attempt<T> {
         self.stop.check()?;
-        match called {
-            Err(failure) if failure.cause == Cause::NotRun => Err(Error::failed(failure).into()),
-            Err(Failure { cause: Cause::Raised(Some((file, line))), message }) => {
-                Ok(Err(format!("{file}:{line}: {message}")))
-            }
-            called => Ok(called.map_err(|failure| failure.message)),
+        let failure = match called {
+            Ok(done) => return Ok(Ok(done)),
+            Err(failure) => failure,
+        };
+        let message = self.llm.masked(&failure.message);
+        match failure.cause {
+            Cause::NotRun => Err(Error::failed(message).into()),
+            Cause::Raised(Some((file, line))) => Ok(Err(format!("{file}:{line}: {message}"))),
+            _ => Ok(Err(message)),
         }
     }
 
@@ -170,8 +173,9 @@ impl<'a> Rig<'a> {
             Ok(mark) => (mark, None),
             Err(error) => (Mark { score: 0.0, feedback: String::new() }, Some(format!("the judge failed: {error}"))),
         };
-        let output = clipped(&as_text(&output["output"]), MOST_KEPT);
-        Ok(Rollout { output, score: mark.score, feedback: clipped(&mark.feedback, MOST_KEPT), error })
+        let [output, feedback] =
+            [as_text(&output["output"]), mark.feedback].map(|it| clipped(&self.llm.masked(&it), MOST_KEPT));
+        Ok(Rollout { output, score: mark.score, feedback, error })
     }
 
     /// The result has `output`, and whatever else a Python function returned beside it.
@@ -205,8 +209,10 @@ impl<'a> Rig<'a> {
     fn call_actor(&self, script: &Script, candidate: &Candidate, task: &Task, workspace: &Path) -> Attempt<Value> {
         let [harness, task_file] = ["harness", "task.json"].map(|name| workspace.with_file_name(name));
         candidate.tree().write(&harness)?;
-        fs_err::write(&task_file, Value::from(task.fields.clone()).to_string()).cannot("write the task")?;
-        let config = &self.setup.config;
+        let (config, mut question) = (&self.setup.config, task.fields.clone());
+        // An agent with a shell, or code that a learner wrote, could find this file.
+        question.retain(|name, _| name != config.judge.expected());
+        fs_err::write(&task_file, Value::from(question).to_string()).cannot("write the task")?;
         let adapter = if candidate.tree().is_empty() { Arg::Json(Value::Null) } else { Arg::Folder(harness.clone()) };
         let request = Request {
             args: vec![Arg::Record(task.fields.clone()), adapter],

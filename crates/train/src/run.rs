@@ -1,21 +1,19 @@
 //! A training run, from its folder to its result.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use ostler_core::{Context, Error, Name, Result, documents::Version};
+use ostler_core::{Context, Name, Result, documents::Version};
 use ostler_harness::{
     CARD,
     tree::{File, Tree},
 };
 
 use crate::{
-    Host, Setup, Stop,
-    config::Resume,
-    edit,
+    Host, Setup, Stop, edit,
     history::Commit,
-    journal::{Entry, Heading, Journal, Past, Used},
+    journal::{Entry, Heading, Used},
     purse::{Account, Purse},
-    report,
+    report, resume,
     rig::Rig,
     search::{self, Outcome, START, Verdict},
     stats,
@@ -24,32 +22,13 @@ use crate::{
     trainer::Trainer,
 };
 
-/// What a resumed run may change, since no recorded result depends on it.
-const ADJUSTABLE: [&str; 14] = [
-    "trainer.budget.",
-    "trainer.call_timeout_min",
-    "trainer.resume_mode",
-    "trainer.output_dir",
-    "agent.concurrency",
-    "agent.timeout_min",
-    "pipeline.concurrency",
-    "llm.base_url",
-    "llm.api_key_env",
-    "llm.route",
-    "llm.price.",
-    "sandbox.",
-    "evolver_access.",
-    "the learner's code",
-];
-const AFRESH: &str = "give another trainer.run_name, or trainer.resume_mode=disable to set that run aside";
-
 /// Begins the run, or resumes it. A run that learned nothing because its parts failed has a summary that says so.
 pub fn train(setup: &Setup, host: Arc<dyn Host>, stop: Stop) -> Result<Summary> {
-    let (journal, mut past) = open(setup, &*host)?;
-    let settings = setup.fingerprint();
+    let (journal, mut past) = resume::open(setup, &*host)?;
+    let settings = resume::fingerprint(setup);
     let payer = match past.heading.take() {
         Some(heading) => {
-            compare(setup, &heading, &settings, &*host)?;
+            resume::compare(setup, &heading, &settings, &*host)?;
             host.note(&format!("resuming {} after {}", setup.name, counted(past.rollouts.len(), "rollout")));
             heading.payer
         }
@@ -68,51 +47,6 @@ pub fn train(setup: &Setup, host: Arc<dyn Host>, stop: Stop) -> Result<Summary> 
     hand_over(&trainer, &outcome?, used)
 }
 
-/// Locks the run's folder. A run that failed, or that is not to be resumed, is set aside first.
-fn open(setup: &Setup, host: &dyn Host) -> Result<(Journal, Past)> {
-    let folder = &setup.store.0;
-    let is_filled = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    if is_filled && store::Store::existing(folder.clone()).is_err() {
-        return Err(Error::failed(format!("{} holds files, and no run", folder.display()))
-            .hint("give another trainer.run_name"));
-    }
-    fs_err::create_dir_all(folder).cannot("make the run's folder")?;
-    let (journal, past) = Journal::open(folder)?;
-    match (setup.store.summary()?, setup.config.trainer.resume) {
-        _ if past.started == 0 && past.rooms.is_empty() => return Ok((journal, Past::default())),
-        (None, Resume::Auto) => return Ok((journal, past)),
-        (Some(Summary { failure: None, .. }), Resume::Auto) => {
-            return Err(Error::failed(format!("the run in {} has finished", folder.display())).hint(AFRESH));
-        }
-        _ => {}
-    }
-    let aside = format!("{}.replaced-{}", setup.name, jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3f"));
-    setup.history.rename(&setup.name, &aside)?;
-    fs_err::rename(folder, folder.with_file_name(&aside)).cannot("set the run aside")?;
-    host.note(&format!("the earlier run is now {aside}"));
-    open(setup, host)
-}
-
-fn compare(
-    setup: &Setup,
-    before: &Heading,
-    now: &std::collections::BTreeMap<String, String>,
-    host: &dyn Host,
-) -> Result<()> {
-    let keys: BTreeSet<_> = before.settings.keys().chain(now.keys()).collect();
-    let changed = keys.into_iter().filter(|&key| before.settings.get(key) != now.get(key)).map(String::as_str);
-    let (harmless, fatal): (Vec<_>, Vec<_>) = changed.partition(|key| ADJUSTABLE.iter().any(|it| key.starts_with(it)));
-    if !fatal.is_empty() {
-        let error =
-            Error::failed(format!("cannot resume {}, since this has changed: {}", setup.name, fatal.join(", ")));
-        return Err(error.hint(format!("change it back, {AFRESH}")));
-    }
-    if !harmless.is_empty() {
-        host.note(&format!("changed since the run began: {}", harmless.join(", ")));
-    }
-    Ok(())
-}
-
 fn summarise(trainer: &Trainer, outcome: &Outcome, Used { spend, seconds }: Used) -> Summary {
     let (setup, steps) = (trainer.rig.setup, &trainer.steps);
     let (config, identity) = (&setup.config, &setup.template.manifest.template);
@@ -128,14 +62,12 @@ fn summarise(trainer: &Trainer, outcome: &Outcome, Used { spend, seconds }: Used
     let step_note = failed.first().map(|first| {
         format!("the learner failed at {} of {}; the first: {first}", failed.len(), counted(steps.len(), "step"))
     });
-    let failure = match () {
-        _ if trainer.rollouts.is_empty() => Some("the budget ran out before the first batch of tasks was done".into()),
-        _ if trainer.has_only_errors() => rollout_note.clone(),
-        _ => step_note.clone().filter(|_| failed.len() == steps.len()),
-    };
+    let failure = rollout_note.clone().filter(|_| trainer.has_only_errors());
+    let failure = failure.or(step_note.clone().filter(|_| failed.len() == steps.len()));
     let is_unmeasured =
         outcome.held_out.is_none() && setup.tasks.val.len() + setup.tasks.test.len() > 0 && failure.is_none();
     let notes = [
+        trainer.rollouts.is_empty().then(|| "the budget did not cover one batch, so nothing was learned".into()),
         rollout_note,
         step_note,
         is_unmeasured.then(|| "the budget ran out before the held-out tasks; `ostler harness eval` runs them".into()),

@@ -1,9 +1,6 @@
 //! A config with all that it names, read and checked.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use ostler_core::{Context, Result, api::Env, text::not_one_of};
 use ostler_harness::{
@@ -12,12 +9,11 @@ use ostler_harness::{
     deploy, templates,
     tree::Tree,
 };
-use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
     Host,
-    config::{Config, Enforce, Judge, Key, Script, Who},
+    config::{Config, Enforce, Judge, Key, Who},
     confine::Confiner,
     history::{self, History},
     judge,
@@ -89,7 +85,9 @@ impl Setup {
                 problems.add(config.problem("llm", format!("the variable {name}, which holds the key, is not set")));
             }
             if let Some(agent) = registered(Some(&config.actor.who), &["chat"], host, problems)? {
-                (layout, is_actor_loose) = (layout.or(Some(layout_of(&agent.kind))), !agent.is_sandboxed);
+                // Codex's `AGENTS.md` is what most other agents read too.
+                layout = layout.or(deploy::Host::of_kind(&agent.kind)).or(Some(deploy::Host::Codex));
+                is_actor_loose = !agent.is_sandboxed;
             }
             registered(config.learner.who.as_ref(), &["reflect", "record-only"], host, problems)?;
         }
@@ -224,31 +222,6 @@ impl Setup {
         }
     }
 
-    /// A hash of each setting, and of each thing that the settings name.
-    pub(crate) fn fingerprint(&self) -> BTreeMap<String, String> {
-        let (config, tasks) = (&self.config, &self.tasks);
-        let code = |script: Option<&Script>| {
-            let files = script
-                .into_iter()
-                .flat_map(Script::files)
-                .filter(|file| file.starts_with(&config.base) || is_python(file));
-            files.map(|file| store::hash(std::fs::read(file).unwrap_or_default())).collect::<String>()
-        };
-        let fields =
-            |split: &[usize]| split.iter().map(|&it| Value::from(tasks.all[it].fields.clone()).to_string()).collect();
-        let splits: [String; 4] = [&tasks.train, &tasks.val, &tasks.test, &tasks.protected].map(|split| fields(split));
-        let named = [
-            ("the template", self.template.tree.hash() + &self.start.hash()),
-            ("the tasks", splits.join("\n")),
-            ("the number of epochs", format!("{:?}", config.trainer.epochs)),
-            ("the agent's code", code(config.actor.who.script())),
-            ("the judge's code", code(config.judge.script())),
-            ("the learner's code", code(config.learner.who.as_ref().and_then(Who::script))),
-        ];
-        let all = config.settings().into_iter().chain(named.map(|(name, value)| (name.into(), value)));
-        all.map(|(name, value)| (name, store::hash(value))).collect()
-    }
-
     /// How the config names the agent or the evolver.
     pub(crate) fn label(&self, section: &str, who: Option<&Who>) -> String {
         let given = self.config.root.get(section).or(self.config.root.get("pipeline"));
@@ -262,15 +235,6 @@ impl Setup {
             }
         }
     }
-}
-
-fn is_python(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "py")
-}
-
-/// Codex's `AGENTS.md` is what most other agents read too.
-fn layout_of(kind: &str) -> deploy::Host {
-    (if kind == "claude" { "claude-code" } else { kind }).parse().unwrap_or(deploy::Host::Codex)
 }
 
 fn lacks(config: &Config, task: &Task) -> Option<String> {

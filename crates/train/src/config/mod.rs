@@ -2,6 +2,7 @@
 
 mod parts;
 mod provider;
+mod reader;
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +13,7 @@ use std::{
 use ostler_core::{Context, Result, api::Env, money::Micros, words};
 use ostler_harness::{Problem, Problems, yaml};
 use ostler_process::files;
-use serde::de::DeserializeOwned;
+use reader::Reader;
 use serde_json::Value;
 use yaml::Node;
 
@@ -38,7 +39,6 @@ const SECTIONS: [&str; 15] = [
     "trainer",
     "eval",
 ];
-const YEAR: f64 = 366.0 * 24.0;
 
 pub struct Config {
     pub(crate) root: Node,
@@ -134,96 +134,7 @@ pub struct Trainer {
     pub call_limit: Duration,
 }
 
-/// Reads keys by their dotted paths, and gathers what is wrong with them.
-struct Reader<'a> {
-    root: &'a Node,
-    base: &'a Path,
-    env: &'a Env,
-    problems: &'a mut Problems,
-}
-
-impl<'a> Reader<'a> {
-    fn node(&self, key: &str) -> Option<&'a Node> {
-        key.split('.').try_fold(self.root, |node, name| node.get(name))
-    }
-
-    fn only(&mut self, key: &str, names: &[&str]) {
-        self.node(key).inspect(|node| self.problems.only(node, names));
-    }
-
-    fn require(&mut self, key: &str) -> Option<&'a Node> {
-        self.problems.keep(key.split('.').try_fold(self.root, |node, name| node.require(name)))
-    }
-
-    fn with<T>(&mut self, key: &str, read: impl FnOnce(&Self, &'a Node) -> Result<T, Problem>) -> Option<T> {
-        let read = read(self, self.node(key)?);
-        self.problems.keep(read)
-    }
-
-    fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
-        self.with(key, |_, node| node.read())
-    }
-
-    fn word<T: std::str::FromStr<Err = String>>(&mut self, key: &str) -> Option<T> {
-        self.with(key, |_, node| node.text()?.parse().map_err(|why| node.problem(why)))
-    }
-
-    fn count(&mut self, key: &str, most: u64) -> Option<usize> {
-        self.with(key, |_, node| {
-            let count = node.json().as_f64().filter(|&it| it.fract() == 0.0 && (1.0..=most as f64).contains(&it));
-            count.map(|it| it as usize).ok_or_else(|| node.problem(format!("must be a whole number from 1 to {most}")))
-        })
-    }
-
-    fn time(&mut self, key: &str, unit_in_seconds: f64) -> Option<Duration> {
-        self.with(key, |_, node| match node.read::<f64>()? * unit_in_seconds {
-            seconds if seconds > 0.0 && seconds <= YEAR * 3600.0 => Ok(Duration::from_secs_f64(seconds)),
-            _ => Err(node.problem("must be more than 0, and at most a year")),
-        })
-    }
-
-    fn dollars(&mut self, key: &str) -> Option<Micros> {
-        self.with(key, |_, node| {
-            let text = node.json().as_f64().map_or_else(|| node.text(), |number| Ok(number.to_string()))?;
-            text.parse().map_err(|why| node.problem(why))
-        })
-    }
-
-    /// Expands `~` and `$NAME`.
-    fn expand(&self, node: &Node, text: &str) -> Result<PathBuf, Problem> {
-        let variable = |name: &str| Some(self.env.value(name)?.to_string_lossy().into_owned());
-        let lookup = |name: &str| variable(name).map(Some).ok_or("it is not set");
-        let text = shellexpand::full_with_context(text, || variable("HOME"), lookup);
-        let path = self.base.join(&*text.map_err(|error| node.problem(format!("${} is not set", error.var_name)))?);
-        Ok(path.canonicalize().unwrap_or(path))
-    }
-
-    fn path(&mut self, key: &str) -> Option<PathBuf> {
-        self.with(key, |this, node| this.expand(node, &node.text()?))
-    }
-
-    fn paths(&mut self, key: &str) -> Vec<PathBuf> {
-        let each = |this: &Self, node: &Node| match this.expand(node, &node.text()?)? {
-            path if path.exists() => Ok(path),
-            path => Err(node.problem(format!("{} does not exist", path.display()))),
-        };
-        self.with(key, |this, node| node.items()?.iter().map(|node| each(this, node)).collect()).unwrap_or_default()
-    }
-
-    fn place(&mut self, key: &str) -> Option<Place> {
-        self.with(key, |this, node| {
-            let name = node.text()?;
-            Ok(Place { path: this.expand(node, &name)?, name, node: node.clone() })
-        })
-    }
-
-    /// For a key of Hermit's that would have to change what happens.
-    fn refuse(&mut self, key: &str, instead: &str) {
-        let is_filled = |node: &&Node| !matches!(&*node.json().to_string(), "[]" | "{}");
-        let problem = self.node(key).filter(is_filled).map(|node| node.problem(format!("is not supported; {instead}")));
-        self.problems.0.extend(problem);
-    }
-
+impl Reader<'_> {
     fn data(&mut self) -> Option<Data> {
         let keys = ["tasks", "train", "val", "test", "must_not_regress", "step_size", "shuffle", "shuffle_seed"];
         self.only("data", &keys);

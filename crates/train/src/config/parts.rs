@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::{Provider, Reader};
 use crate::{llm::Model, tasks::as_text};
 
+const EXPECTED: &str = "expected";
 const REQUEST: [&str; 4] = ["model", "max_tokens", "temperature", "extra_body"];
 
 /// The user's own code.
@@ -98,6 +99,14 @@ pub enum Judge {
 }
 
 impl Judge {
+    /// The field of a task that holds its answer.
+    pub fn expected(&self) -> &str {
+        match self {
+            Self::Match(Rule { expected, .. }) | Self::Model { expected, .. } => expected,
+            Self::Script(_) => EXPECTED,
+        }
+    }
+
     pub fn script(&self) -> Option<&Script> {
         if let Self::Script(script) = self { Some(script) } else { None }
     }
@@ -246,7 +255,7 @@ impl Reader<'_> {
             Named::Other(Who::Script(script)) => return Some(Judge::Script(script)),
             Named::Other(Who::Model(_)) => unreachable!("only a built-in is a model"),
         };
-        let expected = self.get("judge.params.expected").unwrap_or("expected".into());
+        let expected = self.get("judge.params.expected").unwrap_or(EXPECTED.into());
         let Ok(how) = name.parse() else {
             let model = self.model("judge", provider, None, &["expected", "rubric"]);
             return Some(Judge::Model { model, expected, rubric: self.get("judge.params.rubric").unwrap_or_default() });

@@ -31,6 +31,7 @@ impl<L: Lab> Search<'_, L> {
                 }
             }
         }
+        self.verify_losses(&witnessed)?;
         self.gate(proposed, targets, witnessed)
     }
 
@@ -60,6 +61,13 @@ impl<L: Lab> Search<'_, L> {
         Ok(trials)
     }
 
+    /// A task may have been broken already, or have passed by luck. Else every later edit would be blamed for it.
+    fn verify_losses(&mut self, trials: &[Trial]) -> Flow<()> {
+        let lost = trials.iter().filter(|trial| trial.score < self.standing.latest(trial.task).score);
+        let doubtful = lost.map(|trial| trial.task).filter(|&task| self.standing.is_doubtful(task, self.current()));
+        self.run_current(&doubtful.collect::<Vec<_>>()).map(drop)
+    }
+
     fn gain(&self, trials: &[Trial]) -> f64 {
         trials.iter().map(|trial| trial.score - self.standing.latest(trial.task).score).sum()
     }
@@ -84,7 +92,9 @@ impl<L: Lab> Search<'_, L> {
             if !outweighs(loss) && (always || loss > NOTHING) {
                 let tried: BTreeSet<_> = aimed.iter().chain(&others).map(|trial| trial.task).collect();
                 let probes: Vec<_> = self.standing.probes().filter(|task| !tried.contains(task)).take(size).collect();
-                others.extend(self.run(candidate, &probes)?);
+                let probed = self.run(candidate, &probes)?;
+                self.verify_losses(&probed)?;
+                others.extend(probed);
                 loss = -self.gain(&others);
             }
         }
@@ -100,8 +110,8 @@ impl<L: Lab> Search<'_, L> {
         let fixed = aimed.iter().filter(|trial| trial.score > self.standing.latest(trial.task).score);
         let fixed: Vec<_> = fixed.map(|trial| trial.task).collect();
         self.witnesses.extend(changes.added.into_iter().map(|line| (line, fixed.clone())));
-        self.standing.record(&aimed);
-        self.standing.record(&others);
+        self.standing.record(candidate, &aimed);
+        self.standing.record(candidate, &others);
         self.lineage.push(candidate);
         Ok(Verdict::Kept)
     }

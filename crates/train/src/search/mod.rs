@@ -4,100 +4,28 @@
 
 mod finish;
 mod gate;
+mod lab;
 mod standing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{HashMap, VecDeque};
 
-use ostler_core::{Error, words};
+use ostler_core::words;
 
-pub use self::finish::{Comparison, Split};
 use self::standing::Standing;
-use crate::edit::Changes;
-
-/// Versions are numbered as they appear.
-pub type Version = usize;
-pub type Task = usize;
-pub const START: Version = 0;
+pub use self::{
+    finish::{Comparison, Split},
+    lab::{Brief, Flow, Halt, Lab, START, Step, Task, Trial, Verdict, Version},
+};
 
 /// Failures are gathered until there are this many to reflect on, or until this many tasks have been run for them.
 const POOL: usize = 4;
 const PATIENCE: usize = 48;
-const MOST_SHOWN: usize = 8;
+const MOST_SHOWN: usize = 6;
 /// Repeats that must agree before the actor is taken to answer the same every time.
 const AGREEMENTS: usize = 12;
 const FAILED_STEPS: usize = 5;
-
-/// One finished rollout. `number` names its record.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Trial {
-    pub number: usize,
-    pub task: Task,
-    pub score: f64,
-}
-
-#[derive(Clone, Debug)]
-pub enum Halt {
-    Budget,
-    /// Learning is over, though the budget is not.
-    Ended(Ending),
-    Interrupted,
-    Failed(Error),
-}
-
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-pub type Flow<T> = Result<T, Halt>;
-
-words! {
-    pub enum Verdict {
-        Kept = "kept",
-        NoBetter = "no better",
-        Worse = "broke other tasks",
-        Regressed = "broke a protected task",
-        Unchanged = "unchanged",
-        Failed = "failed",
-        Untested = "untested",
-    }
-}
-
-pub struct Brief<'a> {
-    pub step: usize,
-    pub epoch: usize,
-    pub version: Version,
-    pub shown: &'a [Trial],
-    /// Tasks that the last proposal broke.
-    pub broken: &'a [Trial],
-}
-
-pub struct Step {
-    pub number: usize,
-    pub epoch: usize,
-    pub parent: Version,
-    pub candidate: Version,
-    pub verdict: Verdict,
-    /// The mean of each training task's latest score, after the step.
-    pub score: f64,
-}
-
-pub trait Lab {
-    fn run(&mut self, version: Version, tasks: &[Task]) -> Flow<Vec<Trial>>;
-    /// How many more rollouts the budget is likely to cover.
-    fn room(&mut self) -> Flow<Option<usize>>;
-    /// The learner's edit, checked and repaired. `None` if the learner failed.
-    fn propose(&mut self, brief: &Brief) -> Flow<Option<Version>>;
-    fn changes(&self, from: Version, to: Version) -> Changes;
-    /// `to` with these lines of `from` put back, checked and repaired.
-    fn restore(&mut self, from: Version, to: Version, lines: &[String]) -> Flow<Version>;
-    /// The share of the epochs that is over, and the mean of each training task's latest score.
-    fn advance(&mut self, done: f64, score: f64);
-    fn conclude(&mut self, step: Step) -> Flow<()>;
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -165,21 +93,7 @@ struct Search<'a, L> {
 }
 
 pub fn search(lab: &mut impl Lab, plan: &Plan) -> Flow<Outcome> {
-    let mut search = Search {
-        lab,
-        plan,
-        standing: Standing::new(plan.full_score),
-        lineage: vec![START],
-        queue: VecDeque::new(),
-        epoch: 0,
-        steps: 0,
-        rollouts: 0,
-        capacity: None,
-        agreements: 0,
-        witnesses: HashMap::new(),
-        bars: Vec::new(),
-        broken: Vec::new(),
-    };
+    let mut search = Search::new(lab, plan);
     let ending = match search.learn() {
         Err(Halt::Budget) => Ending::Budget,
         Err(Halt::Ended(ending)) => ending,
@@ -188,7 +102,25 @@ pub fn search(lab: &mut impl Lab, plan: &Plan) -> Flow<Outcome> {
     search.finish(ending)
 }
 
-impl<L: Lab> Search<'_, L> {
+impl<'a, L: Lab> Search<'a, L> {
+    fn new(lab: &'a mut L, plan: &'a Plan) -> Self {
+        Self {
+            lab,
+            plan,
+            standing: Standing::new(plan.full_score),
+            lineage: vec![START],
+            queue: VecDeque::new(),
+            epoch: 0,
+            steps: 0,
+            rollouts: 0,
+            capacity: None,
+            agreements: 0,
+            witnesses: HashMap::new(),
+            bars: Vec::new(),
+            broken: Vec::new(),
+        }
+    }
+
     fn learn(&mut self) -> Flow<Ending> {
         let (mut failed, mut waited) = (0, 0);
         while failed < FAILED_STEPS {
@@ -246,7 +178,7 @@ impl<L: Lab> Search<'_, L> {
 
     fn run_current(&mut self, tasks: &[Task]) -> Flow<Vec<Trial>> {
         let trials = self.run(self.current(), tasks)?;
-        self.standing.record(&trials);
+        self.standing.record(self.current(), &trials);
         Ok(trials)
     }
 
@@ -256,6 +188,9 @@ impl<L: Lab> Search<'_, L> {
             let mut order = self.plan.train.clone();
             if let Some(seed) = self.plan.shuffle {
                 fastrand::Rng::with_seed(seed.wrapping_add(self.epoch as u64)).shuffle(&mut order);
+            }
+            if let Style::Rewrites { .. } = self.plan.style {
+                order.sort_by_key(|&task| self.standing.last_run(task));
             }
             (self.queue, self.epoch) = (order.into(), self.epoch + 1);
         }

@@ -9,6 +9,7 @@ const TRIES: u8 = 3;
 
 #[derive(Clone, Copy)]
 struct Known {
+    version: Version,
     trial: Trial,
     passes: bool,
     has_passed: bool,
@@ -54,13 +55,13 @@ impl Standing {
     }
 
     /// Takes trials of the current version.
-    pub fn record(&mut self, trials: &[Trial]) {
+    pub fn record(&mut self, version: Version, trials: &[Trial]) {
         for &trial in trials {
             let passes = self.passes(&trial);
             let before = self.take(trial.task);
             let has_passed = passes || before.is_some_and(|it| it.has_passed);
             let tries = before.filter(|_| !passes).map_or(0, |it| it.tries);
-            self.put(Known { trial, passes, has_passed, tries });
+            self.put(Known { version, trial, passes, has_passed, tries });
         }
     }
 
@@ -101,6 +102,15 @@ impl Standing {
     /// The task must have been recorded.
     pub fn latest(&self, task: Task) -> Trial {
         self.known[&task].trial
+    }
+
+    /// Whether the task's latest result may not be what the current version would get now.
+    pub fn is_doubtful(&self, task: Task, current: Version) -> bool {
+        self.varies || self.known[&task].version != current
+    }
+
+    pub fn last_run(&self, task: Task) -> Option<usize> {
+        self.known.get(&task).map(|known| known.trial.number)
     }
 
     pub fn pending(&self) -> impl ExactSizeIterator<Item = Task> {

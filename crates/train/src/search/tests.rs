@@ -5,7 +5,7 @@ use ostler_harness::{CONTEXT, tree::Tree};
 use proptest::prelude::*;
 
 use super::*;
-use crate::edit::{self, tests::tree};
+use crate::edit::{self, Changes, tests::tree};
 
 const KINDS: usize = 12;
 const TRAIN: usize = 48;
@@ -180,6 +180,18 @@ fn answers_that_vary_neither_stop_learning_nor_let_harm_in() {
         let total: usize = (0..20).map(run).sum();
         assert!(total >= 20 * KINDS * 95 / 100, "{start:?}: {total}");
     }
+}
+
+#[test]
+fn an_edit_is_not_blamed_for_what_an_earlier_one_broke() {
+    let mut world = World::new(&all_rules(), adds, 0.0, 100, 1);
+    let (plan, [worse, better]) = (plan(), ["do 3\n", "do 3\ndo 11\n"].map(|text| world.number(tree(text))));
+    let mut search = Search::new(&mut world, &plan);
+    search.run_current(&[0, 1, 2, 3]).unwrap();
+    search.lineage.push(worse);
+    search.run_current(&[11]).unwrap();
+    assert_eq!(search.weigh(&mut { better }, &[11]).unwrap(), Verdict::Kept);
+    assert_eq!(search.standing.pending().collect::<Vec<_>>(), [0, 1, 2]);
 }
 
 proptest! {
