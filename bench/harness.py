@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""harness.py: what checking, training and deploying cost beside Hermit, and how training grows with its tasks.
+"""harness.py [TASKS]: what checking, training and deploying cost beside Hermit, and how training grows with tasks.
 
 The template has a skill, a Python tool and a Python checker. The agent echoes and the learner records, so all of the
 time is overhead. Both products run the same Python agent and judge on the same interpreter.
@@ -12,12 +12,14 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from products import PEERS, Figures, Ostler, isolate, median_ms, report, seconds
 
 PROGRAMS = PEERS / "learn/bin"
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
+TASKS = int(sys.argv[1]) if sys.argv[1:] else 10_000
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 TOOL = {"name": "count_words", "description": "Count words.", "entrypoint": "tools.py:count_words"}
@@ -130,4 +132,4 @@ if __name__ == "__main__":
     report("ostler", ours)
     report("hermit", theirs)
     report("times faster", {name.removesuffix(" ms"): theirs[name] / ours[name] for name in theirs})
-    report("ostler", growth(1000) | growth(10_000))
+    report("ostler", growth(TASKS // 10) | growth(TASKS))

@@ -148,10 +148,13 @@ impl Setup {
 
     fn try_parts(&self, problems: &mut Problems) -> Result<()> {
         let config = &self.config;
-        for script in [config.actor.who.script(), config.judge.script()].into_iter().flatten() {
-            if let (code, Some(folder)) = (script.code(), script.folder().filter(|_| script.function.is_some())) {
-                let loaded = Runner::new(&folder, Setting::new(config.env.clone()))?.load(&code);
-                problems.0.extend(loaded.err().map(|failure| failure.problem(&code, "").under(&folder)));
+        let scripts = [config.actor.who.script(), config.judge.script()].into_iter().flatten();
+        let functions = scripts.filter(|script| script.function.is_some());
+        let functions: Vec<_> = functions.filter_map(|script| Some((script.folder()?, script.code()))).collect();
+        for neighbours in functions.chunk_by(|a, b| a.0 == b.0) {
+            let runner = Runner::resident(&neighbours[0].0, Setting::new(config.env.clone()))?;
+            for (folder, code) in neighbours {
+                problems.0.extend(runner.load(code).err().map(|failure| failure.problem(code, "").under(folder)));
             }
         }
         if let Some(Who::Script(_)) = config.learner.who

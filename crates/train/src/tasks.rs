@@ -52,7 +52,7 @@ fn read(path: &Path) -> Result<(String, String), Problem> {
 }
 
 fn filled_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
+    (1..).zip(text.split(['\n', '\r']).map(str::trim)).filter(|(_, line)| !line.is_empty())
 }
 
 fn parse(line: u64, text: &str) -> Result<Task, String> {
@@ -94,6 +94,11 @@ impl Tasks {
                 _ => Ok(task),
             });
             all.extend(problems.keep(task.map_err(|why| Problem::new(&file, why).at(line))));
+        }
+        if all.is_empty() {
+            problems.0.truncate(1);
+            problems.add(Problem::new(&file, "holds no tasks"));
+            return Self::default();
         }
         let mut splits = HashMap::new();
         let [train, val, test] =
