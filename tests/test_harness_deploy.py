@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import tomllib
 
 import pytest
-from support.driver import BINARY
-from support.harnesses import PYTHON, Client, edit, make, skill, snapshot, write
+from support.driver import BINARY, ROOT
+from support.harness_folders import PYTHON, Client, edit, make, skill, snapshot, write
 
 HOSTS = ["codex", "claude-code", "gemini", "opencode"]
 PROJECT = {
@@ -180,6 +182,7 @@ def test_a_checkout_with_other_line_ends_is_no_edit_and_a_deleted_file_comes_bac
         ({".codex/config.toml": 'a = 1\nkey = "canary\n'}, "config.toml:2: is not valid TOML"),
         ({".mcp.json": '{\n"key": "canary" "b": 1}'}, ".mcp.json:2: is not valid JSON"),
         ({".mcp.json": '{"mcpServers": []}'}, "mcpServers must be an object"),
+        ({".mcp.json": '{"mcpServers": {"my_template": ' + "[" * 99_999 + "]" * 99_999 + "}}"}, "is not valid JSON"),
         ({"CLAUDE.md": "a\n<!-- ostler:my-template:start -->\nb\n"}, "CLAUDE.md:2: needs one"),
         ({"CLAUDE.md": "Ours".encode("utf-16")}, "CLAUDE.md:1: is UTF-16"),
         ({"GEMINI.md/file": ""}, "GEMINI.md: is not a plain file"),
@@ -270,3 +273,13 @@ def test_notes_say_what_would_keep_a_host_from_using_the_harness(ostler, harness
     project = write(ostler.folder / "project", {"AGENTS.md": "Ours.\n"})
     notes = deploy(ostler, harness, project, env={"PATH": os.environ["PATH"]}).stderr
     assert "Codex reads only 32,768" in notes and "@AGENTS.md" in notes and f"hosts will start {BINARY}" in notes
+
+
+def test_the_manual_s_commands_and_manifest_work(ostler, harness):
+    page = (ROOT / "docs/harnesses.md").read_text()
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    subprocess.run(["sh", "-ec", script], env=ostler.env, cwd=ostler.folder, capture_output=True, check=True)
+    folder = write(
+        ostler.folder / "demo/harness", {"adapter.yaml": re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0]}
+    )
+    assert "1 skill, 1 role, 1 tool" in ostler("harness", "check", folder).stdout
