@@ -5,13 +5,15 @@ import shlex
 import sys
 
 import pytest
+import test_real_agents
 from support import training
 from support.harness_folders import make
 from support.mock_models import REPLY
 from support.training import RULES
-from test_real_agents import KINDS, elsewhere, provider, real, register, was_sent  # noqa: F401
+from test_real_agents import KINDS, register, was_sent
 
 zoo = training.zoo
+real, provider, elsewhere = test_real_agents.real, test_real_agents.provider, test_real_agents.elsewhere
 pytestmark = pytest.mark.timeout(600)
 
 # Answers a task from AGENTS.md, and takes a lesson by writing the rules.
@@ -56,16 +58,27 @@ def test_a_registered_agent_acts_and_learns(zoo):
     assert zoo.ostler.show("keeper")["state"] == "registered"
 
 
-def test_a_real_agent_can_call_the_harness_s_tool_in_a_rollout(real, provider, zoo):  # noqa: F811
-    register(real, provider.url, "--kind", "claude")
+def test_an_engine_acts(zoo):
+    zoo.write({"engine.sh": '#!/bin/sh\nread -r animal _; sed -n "s/^$animal: //p" AGENTS.md\n'})
+    (zoo.folder / "engine.sh").chmod(0o755)
+    zoo.write(
+        {"engine.json": json.dumps({"file": str(zoo.folder / "engine.sh"), "stdin": "{message}", "output": "text"})}
+    )
+    zoo.ostler("agent", "register", "reader", "--engine", zoo.folder / "engine.json")
+    zoo.tasks(train=4, val=0, test=4)
+    assert zoo.train("agent.name=reader")["held_out"]["gain"]["mean"] == 1
+
+
+def test_a_real_agent_can_call_the_harness_s_tool_in_a_rollout(real, provider, zoo):
+    register(real, provider.url + KINDS["opencode"][0], "--kind", "opencode")
     real.set("a", {"acp.permissions": "allow"})
-    provider.tool = ("mcp__my_template__count_words", {"text": "word " * 4321})
+    provider.tool = ("my_template_count_words", {"text": "word " * 4321})
     template = f"template={make(real.folder / 'harness')}"
     zoo("eval", "--adapter=root", template, "agent.name=a", "data.test=[test-0]", timeout=500)
     assert was_sent(provider, "of the test pen", "Read the input twice before answering", "4321")
 
 
-def test_a_real_agent_acts_on_each_version_at_the_run_s_expense(real, provider, zoo):  # noqa: F811
+def test_a_real_agent_acts_on_each_version_at_the_run_s_expense(real, provider, zoo):
     register(real, provider.url + KINDS["codex"][0], "--kind", "codex")
     zoo.write({"tasks.jsonl": json.dumps({"id": "t", "prompt": "first-word", "expected": REPLY})})
     zoo.write({"learner.sh": "echo 'A learned rule.' >>ADAPTER.md"})
