@@ -4,12 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{money::Micros, text::grouped, usage::Totals, words};
+use crate::{money::Micros, pool::PoolName, text::grouped, usage::Totals, words};
 
 words! {
     pub enum Scope {
         PerRun = "per-run",
         Daily = "daily",
+        Monthly = "monthly",
         Cumulative = "cumulative",
     }
 }
@@ -33,13 +34,28 @@ words! {
 }
 
 /// Tokens and nano-dollars: what a call may cost, or what calls in flight have reserved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Amount {
     pub tokens: u64,
     pub nanos: u64,
 }
 
+impl From<&Totals> for Amount {
+    fn from(totals: &Totals) -> Self {
+        Self { tokens: totals.tokens(), nanos: totals.nanos }
+    }
+}
+
 impl Amount {
+    pub const LEAST: Self = Self { tokens: 1, nanos: 1 };
+
+    pub fn of(self, dimension: Dimension) -> u64 {
+        match dimension {
+            Dimension::Tokens => self.tokens,
+            Dimension::Dollars => self.nanos,
+        }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self { tokens: self.tokens.saturating_add(other.tokens), nanos: self.nanos.saturating_add(other.nanos) }
     }
@@ -53,6 +69,8 @@ impl Amount {
 pub struct Spent {
     pub run: Totals,
     pub day: Totals,
+    /// Only a pool's account has this from before the daemon started.
+    pub month: Totals,
     pub cumulative: Totals,
 }
 
@@ -68,6 +86,11 @@ pub struct Limit {
 impl Limit {
     pub fn key(&self) -> String {
         format!("budget.{}.{}", self.dimension, self.scope.as_str().replace('-', "_"))
+    }
+
+    /// The limit as messages name it: by its key, or by its pool.
+    pub fn subject(&self, pool: Option<PoolName>) -> String {
+        pool.map_or_else(|| self.key(), |pool| format!("the pool '{pool}'"))
     }
 
     /// What is spent against this limit, in the limit's own unit.
@@ -96,6 +119,7 @@ impl Limit {
         match self.scope {
             Scope::PerRun => &spent.run,
             Scope::Daily => &spent.day,
+            Scope::Monthly => &spent.month,
             Scope::Cumulative => &spent.cumulative,
         }
     }
@@ -118,6 +142,9 @@ pub struct Breach {
     /// The least that the refused call had to have room for, if a refusal used the limit up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needed: Option<u64>,
+    /// The pool whose limit it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
 }
 
 impl Breach {
@@ -129,12 +156,14 @@ impl Breach {
 
 impl fmt::Display for Breach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { limit, observed, needed } = *self;
-        let spent = format!("{} spent of {}", limit.show(observed), limit.show(limit.value));
+        let Self { limit, observed, needed, pool } = *self;
+        let whole = pool.map_or_else(|| limit.show(limit.value), |_| limit.describe());
+        let (subject, spent) = (limit.subject(pool), format!("{} spent of {whole}", limit.show(observed)));
         match needed.map(|needed| limit.show(needed)) {
-            Some(needed) => write!(f, "{} has no room for the next call ({spent}; it needs {needed})", limit.key()),
-            None => write!(f, "{} is used up ({spent})", limit.key()),
+            Some(needed) => write!(f, "{subject} has no room for the next call ({spent}; it needs {needed})")?,
+            None => write!(f, "{subject} is used up ({spent})")?,
         }
+        pool.iter().try_for_each(|pool| write!(f, "; {} raises it", pool.setter(limit.dimension)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What has been spent and reserved against one set of limits, and which of them are used up.
 //!
-//! Accounts form chains, such as a caller's under its agent's. Spending must fit, and is charged to, the whole chain.
+//! Accounts form chains, such as a caller's under its agent's under a pool's.
+//! Spending must fit, and is charged to, the whole chain.
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use ostler_core::{
     budget::{Amount, Breach, Budget, Limit, Scope, Spent},
     config::Config,
     money::Rates,
+    pool::PoolName,
     status::{RunId, Status},
     usage::{Tokens, Totals},
 };
@@ -17,7 +19,7 @@ use ostler_ledger::{AgentId, Period, Reader};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
-use crate::{Day, pricing::Pricing};
+use crate::{Day, Exhaustion, PoolStanding, alarm::Alarm, lease::Lease, pricing::Pricing};
 
 /// The settings that apply at once.
 #[derive(Clone, Debug, Default)]
@@ -65,6 +67,7 @@ pub(crate) enum Holder {
     Agent,
     /// A share of an agent's spending: a caller's, or with no name a rollout's.
     Share(Option<Name>),
+    Pool,
 }
 
 pub(crate) struct Books {
@@ -76,8 +79,12 @@ pub(crate) struct Books {
     pub in_flight: usize,
     pub breaches: Vec<Breach>,
     /// Breaches that [`Account::take_new_breaches`] has not returned yet.
-    new_breaches: Vec<Breach>,
-    breached: Arc<Notify>,
+    pub new_breaches: Vec<Breach>,
+    pub alarm: Arc<Alarm>,
+    /// Only a pool's account has these, and only a shared pool's has a lease.
+    pub pool: Option<PoolName>,
+    pub remembered: Option<Exhaustion>,
+    pub lease: Option<Lease>,
 }
 
 pub struct Standing {
@@ -87,6 +94,7 @@ pub struct Standing {
     pub day: Day,
     /// A breach further up the chain that forbids spending.
     pub above: Option<Breach>,
+    pub pool: Option<PoolStanding>,
 }
 
 impl Standing {
@@ -117,8 +125,22 @@ impl Account {
     }
 
     pub(crate) fn new(id: AgentId, holder: Holder, day: Day, spent: Spent) -> Self {
-        let (terms, run, reserved, in_flight, breaches, new_breaches, breached) = Default::default();
-        let books = Mutex::new(Books { terms, run, day, spent, reserved, in_flight, breaches, new_breaches, breached });
+        let (terms, run, reserved, in_flight, breaches, new_breaches, alarm, pool, remembered, lease) =
+            Default::default();
+        let books = Mutex::new(Books {
+            terms,
+            run,
+            day,
+            spent,
+            reserved,
+            in_flight,
+            breaches,
+            new_breaches,
+            alarm,
+            pool,
+            remembered,
+            lease,
+        });
         let (above, loosened, queue, exchanges) = Default::default();
         Self { id, holder, above, books, loosened, queue, exchanges }
     }
@@ -126,13 +148,18 @@ impl Account {
     pub fn caller(&self) -> Option<&Name> {
         match &self.holder {
             Holder::Share(caller) => caller.as_ref(),
-            Holder::Agent => None,
+            Holder::Agent | Holder::Pool => None,
         }
     }
 
     /// A call in flight stays with the chain that admitted it.
     pub fn set_above(&self, above: Option<Arc<Self>>) {
-        *self.above.lock() = above;
+        let (alarm, before) = (self.books.lock().alarm.clone(), std::mem::replace(&mut *self.above.lock(), above));
+        if let Some(before) = before {
+            before.books.lock().alarm.unlink(&alarm);
+            before.loosened.notify_waiters();
+        }
+        self.above().inspect(|above| above.books.lock().alarm.link(&alarm));
         self.loosened.notify_waiters();
     }
 
@@ -147,13 +174,20 @@ impl Account {
 
     /// Whether any limit in the chain ends the spending.
     pub fn is_held(self: &Arc<Self>) -> bool {
-        self.chain().any(|account| account.terms().budget.is_hard())
+        self.chain().any(|account| account.books.lock().is_hard())
     }
 
     pub(crate) fn books(&self) -> MutexGuard<'_, Books> {
         let (mut books, now) = (self.books.lock(), Timestamp::now());
-        if now >= books.day.ends {
+        if books.lease.is_some() {
+            // A shared pool's periods are the database's.
+        } else if now >= books.day.ends {
+            let month = books.day.date.first_of_month();
             (books.day, books.spent.day) = (Day::of(now), Totals::default());
+            if books.day.date.first_of_month() != month {
+                books.spent.month = Totals::default();
+                books.clear(Scope::Monthly);
+            }
             books.clear(Scope::Daily);
         } else if now < books.day.begins {
             // The clock was set back. The day's spend is kept, so that this refills nothing.
@@ -163,9 +197,11 @@ impl Account {
     }
 
     pub fn standing(&self) -> Standing {
-        let (books, above) = (self.books(), self.above().and_then(|above| above.standing().barred_by()));
+        let (books, above) = (self.books(), self.above().map(|above| above.standing()));
+        let (above, pool) =
+            above.map_or_else(|| (None, books.pool_standing()), |above| (above.barred_by(), above.pool));
         let breaches = books.breaches.iter().map(|breach| breach.as_of(&books.spent)).collect();
-        Standing { terms: books.terms.clone(), spent: books.spent, breaches, day: books.day, above }
+        Standing { terms: books.terms.clone(), spent: books.spent, breaches, day: books.day, above, pool }
     }
 
     pub fn terms(&self) -> Arc<Terms> {
@@ -198,7 +234,12 @@ impl Account {
         if let Some(above) = self.above() {
             above.charge(run, at, totals);
         }
-        self.books().charge(run, at, totals)
+        let mut books = self.books();
+        let day = books.charge(run, at, totals);
+        if totals.tokens() > 0 {
+            books.ask_for_room();
+        }
+        day
     }
 
     /// Treats hard dollar limits as used up, because something with no price has been spent.
@@ -215,9 +256,9 @@ impl Account {
         std::mem::take(&mut self.books.lock().new_breaches)
     }
 
-    /// Notified at each new breach.
+    /// Notified at each new breach in the chain, and when its pool has room again or none.
     pub fn breach_signal(&self) -> Arc<Notify> {
-        self.books.lock().breached.clone()
+        self.books.lock().alarm.signal.clone()
     }
 
     /// Waits until every call is settled and every answer has been handed to its client.
@@ -230,22 +271,35 @@ fn recorded(ledger: &Reader, id: AgentId, caller: Option<&Name>, run: Option<Run
     Ok(Spent {
         run: run.map_or(Ok(Totals::default()), |run| ledger.totals(id, caller, Period::Run(run)))?,
         day: ledger.totals(id, caller, Period::Day(day.date))?,
+        month: Totals::default(),
         cumulative: ledger.totals(id, caller, Period::All)?,
     })
 }
 
 impl Books {
+    /// A pool is hard even before its limit is known.
+    pub fn is_hard(&self) -> bool {
+        self.pool.is_some() || self.terms.budget.is_hard()
+    }
+
     pub fn charge(&mut self, run: RunId, at: Timestamp, totals: &Totals) -> Date {
-        let today = at >= self.day.begins;
+        let today = at >= self.day.begins || self.lease.is_some();
+        let day = if today { self.day.date } else { Day::of(at).date };
         self.spent.cumulative.add(totals);
         if today {
             self.spent.day.add(totals);
+        }
+        if day.first_of_month() == self.day.date.first_of_month() {
+            self.spent.month.add(totals);
+        }
+        if let Some(lease) = self.lease.as_mut().filter(|_| totals.tokens() > 0) {
+            lease.spend(totals.into());
         }
         if self.run == Some(run) {
             self.spent.run.add(totals);
         }
         self.check();
-        if today { self.day.date } else { Day::of(at).date }
+        day
     }
 
     fn clear(&mut self, scope: Scope) {
@@ -253,18 +307,19 @@ impl Books {
         self.check();
     }
 
-    fn check(&mut self) {
+    pub fn check(&mut self) {
         for limit in self.terms.budget.reached(&self.spent).collect::<Vec<_>>() {
             self.exhaust(limit, None);
         }
     }
 
     pub fn exhaust(&mut self, limit: Limit, needed: Option<u64>) -> Breach {
-        let breach = Breach { limit, observed: limit.observed(&self.spent), needed };
+        let breach = Breach { limit, observed: limit.observed(&self.spent), needed, pool: self.pool };
         if !self.breaches.iter().any(|known| known.limit == limit) {
             self.breaches.push(breach);
             self.new_breaches.push(breach);
-            self.breached.notify_one();
+            self.alarm.ring();
+            self.lease.iter_mut().for_each(|lease| lease.recall(false));
         }
         breach
     }

@@ -4,12 +4,17 @@ use std::{pin::pin, sync::Arc};
 
 use jiff::{Timestamp, civil::Date};
 use ostler_core::{
-    budget::{Amount, Breach, Limit},
+    Error,
+    budget::{Amount, Breach},
+    pool::PoolName,
     status::RunId,
     usage::Totals,
 };
 
-use crate::account::{Account, Books, Holder};
+use crate::{
+    account::{Account, Books, Holder},
+    lease::Fit,
+};
 
 pub struct Bid<F> {
     /// The most that the call can cost at a given output cap. It never falls as the cap rises.
@@ -26,7 +31,10 @@ pub struct Bid<F> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
     Exhausted(Breach),
-    Unpriced(Limit),
+    /// Names the limit that needs a price.
+    Unpriced(String),
+    /// The pool is unknown, or this node can get no slice of it for now.
+    Hindered(Error),
     RunOver,
 }
 
@@ -37,6 +45,7 @@ pub struct Grant {
     reserved: Amount,
     pub lowered_cap: Option<u64>,
     pub day: Date,
+    pub pool: Option<PoolName>,
 }
 
 enum Verdict {
@@ -48,39 +57,53 @@ enum Verdict {
 
 enum Answer {
     Granted(Grant),
-    /// This account has no room until a call in flight ends.
+    /// This account has no room until a call in flight ends, or the database answers.
     WaitFor(Arc<Account>),
 }
 
 impl Books {
-    fn decide(&mut self, bid: &Bid<impl Fn(u64) -> Amount>) -> Result<Verdict, Refusal> {
-        let budget = &self.terms.budget;
-        let whole = (bid.cost)(bid.output);
-        if !budget.is_hard() {
+    /// `lowered` is the cap that an account further down has put on the call.
+    fn decide(&mut self, bid: &Bid<impl Fn(u64) -> Amount>, lowered: Option<u64>) -> Result<Verdict, Refusal> {
+        if !self.is_hard() {
             return Ok(Verdict::Go);
         }
         if let Some(breach) = self.breaches.first() {
             return Err(Refusal::Exhausted(breach.as_of(&self.spent)));
         }
+        let (budget, pool) = (&self.terms.budget, self.pool);
         if let Some(limit) = budget.needs_price().filter(|_| !bid.priced) {
-            return Err(Refusal::Unpriced(limit));
+            return Err(Refusal::Unpriced(limit.subject(pool)));
+        }
+        let (whole, alone) = ((bid.cost)(lowered.unwrap_or(bid.output)), self.in_flight == 0);
+        let all = whole.plus(bid.unseen).plus(self.reserved);
+        if let Some(pool) = pool {
+            match self.lease.as_mut().map(|lease| lease.fit(whole, all, self.reserved, alone)) {
+                Some(Fit::Go) => return Ok(Verdict::Go),
+                Some(Fit::Wait) => return Ok(Verdict::Wait),
+                Some(Fit::Last) => {}
+                None if budget.is_hard() => {}
+                Some(Fit::Refused) | None => return Err(Refusal::Hindered(self.hindrance(pool))),
+            }
         }
         let overrun = |amount| budget.overrun_by(&self.spent, amount);
-        let alone = self.in_flight == 0;
-        if overrun(if alone { whole } else { whole.plus(bid.unseen).plus(self.reserved) }).is_none() {
+        let has_room = |amount| overrun(amount).is_none() && self.lease.as_ref().is_none_or(|it| it.covers(amount));
+        if has_room(if alone { whole } else { all }) {
             return Ok(Verdict::Go);
         }
         if !alone {
             return Ok(Verdict::Wait);
         }
-        let (mut fits, mut highest) = bid.caps;
+        let (mut fits, mut highest) = (bid.caps.0, lowered.unwrap_or(bid.caps.1));
         let least = (bid.cost)(fits);
         if let Some(limit) = overrun(least) {
             return Err(Refusal::Exhausted(self.exhaust(limit, Some(limit.measure(least)))));
         }
+        if let Some(pool) = pool.filter(|_| !has_room(least)) {
+            return Err(Refusal::Hindered(self.hindrance(pool)));
+        }
         while fits < highest {
             let middle = fits + (highest - fits).div_ceil(2);
-            if overrun((bid.cost)(middle)).is_none() { fits = middle } else { highest = middle - 1 }
+            if has_room((bid.cost)(middle)) { fits = middle } else { highest = middle - 1 }
         }
         Ok(Verdict::Lowered(fits))
     }
@@ -95,9 +118,9 @@ impl Account {
             if matches!(account.holder, Holder::Agent) && books.run != Some(run) {
                 return Err(Refusal::RunOver);
             }
-            match books.decide(bid)? {
+            match books.decide(bid, lowered_cap)? {
                 Verdict::Go => {}
-                Verdict::Lowered(cap) => lowered_cap = Some(lowered_cap.map_or(cap, |lowest| lowest.min(cap))),
+                Verdict::Lowered(cap) => lowered_cap = Some(cap),
                 Verdict::Wait => return Ok(Answer::WaitFor(account.clone())),
             }
             all.push(books);
@@ -105,11 +128,11 @@ impl Account {
         let reserved = (bid.cost)(lowered_cap.unwrap_or(bid.output)).plus(bid.unseen);
         // Clamped, so that sums of reservations stay exact whatever cap a client asks for.
         let reserved = Amount { tokens: reserved.tokens.min(1 << 47), nanos: reserved.nanos.min(1 << 47) };
-        let day = all[0].day.date;
+        let (day, pool) = (all[0].day.date, all.last().and_then(|top| top.pool));
         for mut books in all {
             (books.reserved, books.in_flight) = (books.reserved.plus(reserved), books.in_flight + 1);
         }
-        Ok(Answer::Granted(Grant { chain, run, reserved, lowered_cap, day }))
+        Ok(Answer::Granted(Grant { chain, run, reserved, lowered_cap, day, pool }))
     }
 
     pub(crate) async fn admit(
@@ -139,7 +162,8 @@ impl Grant {
     /// Charges what the call cost before the reservation is released. Returns the day that it is charged to.
     pub fn settle(self, totals: &Totals) -> Date {
         let now = Timestamp::now();
-        self.chain.iter().fold(self.day, |_, account| account.books().charge(self.run, now, totals))
+        // The lowest account has the last word, since a shared pool keeps no local days.
+        self.chain.iter().rfold(self.day, |_, account| account.books().charge(self.run, now, totals))
     }
 }
 

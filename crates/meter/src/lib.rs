@@ -2,12 +2,20 @@
 
 mod account;
 mod admission;
+mod alarm;
 mod day;
+mod lease;
+mod pool;
 mod pricing;
 mod proxy;
 mod slots;
 
 pub use account::{Account, Standing, Terms};
 pub use day::Day;
+pub use lease::{Ask, RENEWAL, Slice};
+pub use pool::{Exhaustion, Pool, PoolStanding};
 pub use pricing::warm_up;
-pub use proxy::{Gate, Lane, Meter, Setbacks, Target, Upstream, upstream::probe};
+pub use proxy::{
+    Gate, Lane, Meter, Setbacks, Target, Upstream,
+    upstream::{explain, probe, tls_config},
+};

@@ -19,7 +19,7 @@ use ostler_process::files;
 const SLOT: usize = 1024;
 const HALF: usize = (SLOT - 2) / 2;
 const FREE: u8 = 0;
-/// The two states of the first version, whose records have no caller.
+/// The two states of the first version, whose records have no caller or pool.
 const FIRST_VERSION: std::ops::RangeInclusive<u8> = 1..=2;
 const RESERVED: u8 = 3;
 const SETTLED: u8 = 4;
@@ -27,7 +27,7 @@ const FEWEST: usize = 64;
 const MOST: usize = 65_536;
 /// With these, any record fits in a half.
 pub const LONGEST_MODEL: usize = 160;
-pub const LONGEST_PATH: usize = 140;
+pub const LONGEST_PATH: usize = 120;
 
 pub struct Slots {
     path: PathBuf,
@@ -47,8 +47,8 @@ impl Slots {
         let content = if path.exists() { std::fs::read(path)? } else { Vec::new() };
         let read = |slot: &[u8]| match slot[0] {
             state @ (RESERVED | SETTLED) => {
-                let (record, caller) = postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)?;
-                Ok(CallRecord { caller, ..record })
+                let (record, caller, pool) = postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)?;
+                Ok(CallRecord { caller, pool, ..record })
             }
             state if FIRST_VERSION.contains(&state) => {
                 postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)
@@ -94,7 +94,7 @@ impl Slots {
 
     fn write(&mut self, state: u8, record: &CallRecord) {
         let slot = self.bytes(record.slot);
-        postcard::to_slice(&(record, &record.caller), &mut slot[half(state)])
+        postcard::to_slice(&(record, &record.caller, record.pool), &mut slot[half(state)])
             .expect("the model and path are cut to fit");
         // A kill may fall between any two stores, so the state must be the last of them.
         compiler_fence(Ordering::Release);
@@ -138,6 +138,7 @@ mod tests {
             estimated: true,
             lowered_cap: Some(most),
             caller: "c".repeat(ostler_core::policy::LONGEST_ALIAS).parse().ok(),
+            pool: "p".repeat(ostler_core::pool::LONGEST_NAME).parse().ok(),
         };
         let mut slots = Slots::new(path.clone());
         slots.reserve(&mut record).unwrap();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hyper::{Request, Response, StatusCode, body::Incoming, header};
 use ostler_core::{
+    ErrorKind,
     budget::Amount,
     documents::Outcome,
     text::excerpt,
@@ -144,7 +145,7 @@ async fn admit(mut tab: Tab, request: &ostler_wire::Request) -> Result<Tab, Fail
     tab.record.tokens = Tokens { input, output: all_choices(cap), ..Tokens::default() };
     tab.record.nanos = pricing.is_some().then(|| cost(input, cap).nanos);
     (tab.record.outcome, tab.record.estimated) = (Outcome::Lost, true);
-    (tab.record.day, tab.record.lowered_cap) = (grant.day, grant.lowered_cap);
+    (tab.record.day, tab.record.lowered_cap, tab.record.pool) = (grant.day, grant.lowered_cap, grant.pool);
     tab.pricing = pricing.clone();
     tab.open()?;
     tab.grant = Some(grant);
@@ -158,12 +159,20 @@ fn refusal(tab: Tab, why: Refusal) -> Failure {
             tab.close_refused(StatusCode::PAYMENT_REQUIRED, format!("the budget refuses this call: {breach}"))
         }
         Refusal::RunOver => Failure(StatusCode::NOT_FOUND, "the run has ended".into()),
+        Refusal::Hindered(why) => {
+            tab.lane.setbacks.lock().unmeterable += 1;
+            // Clients try again after a 503, and a node that is cut off may have a slice by then.
+            let lasts = why.kind == ErrorKind::NotFound;
+            tab.refuse(
+                if lasts { StatusCode::PAYMENT_REQUIRED } else { StatusCode::SERVICE_UNAVAILABLE },
+                why.to_string(),
+            )
+        }
         Refusal::Unpriced(limit) => {
             tab.lane.setbacks.lock().unpriced += 1;
             let message = format!(
-                "the model '{}' has no known price, so {} cannot be held; set cost.rate.input and cost.rate.output",
-                tab.record.model,
-                limit.key()
+                "the model '{}' has no known price, so {limit} cannot be held; set cost.rate.input and cost.rate.output",
+                tab.record.model
             );
             tab.refuse(StatusCode::PAYMENT_REQUIRED, message)
         }

@@ -34,6 +34,7 @@ pub struct Setbacks {
     /// Refused at a limit, or cut off at a lowered cap.
     pub curtailed: u64,
     pub unpriced: u64,
+    /// Refused because they could not be metered, or their pool could not be drawn on.
     pub unmeterable: u64,
     /// Turned away by the lane's gate.
     pub forbidden: u64,

@@ -176,7 +176,8 @@ impl Meter {
         let path = lane.upstream.path(rest);
         let is_insistent = lane.refused.load(Ordering::Relaxed) >= PROMPT_REFUSALS;
         let answered = call::forward(self, lane, &path, request).await;
-        if is_insistent && matches!(answered, Err(Failure(StatusCode::PAYMENT_REQUIRED | StatusCode::FORBIDDEN, _))) {
+        let refusals = [StatusCode::PAYMENT_REQUIRED, StatusCode::FORBIDDEN, StatusCode::SERVICE_UNAVAILABLE];
+        if is_insistent && matches!(&answered, Err(Failure(status, _)) if refusals.contains(status)) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         Ok(answered.unwrap_or_else(|failure| failure.respond(&path)).map(|reply| reply.within(exchange)))

@@ -47,6 +47,7 @@ impl Tab {
             estimated: false,
             lowered_cap: None,
             caller: lane.account.caller().cloned(),
+            pool: None,
         };
         let _exchange = Exchange::begin(&lane);
         Self { meter, lane, record, pricing: None, grant: None, begun: Instant::now(), _exchange }

@@ -9,8 +9,8 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-pub use connect::probe;
 use connect::{Connector, Sender};
+pub use connect::{probe, tls_config};
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::{
@@ -81,7 +81,8 @@ impl From<Fault> for Failure {
 }
 
 /// An error with all of its causes.
-fn explain(error: &dyn std::error::Error) -> String {
+/// An error with all its causes.
+pub fn explain(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {}", explain(cause)))
 }
 

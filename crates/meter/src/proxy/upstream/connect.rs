@@ -101,7 +101,7 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static)
 }
 
 /// Lanes that trust the same roots share them.
-fn tls_config(roots: Roots) -> Arc<ClientConfig> {
+pub fn tls_config(roots: Roots) -> Arc<ClientConfig> {
     static SHARED: LazyLock<Mutex<HashMap<Roots, Weak<ClientConfig>>>> = LazyLock::new(Mutex::default);
     let mut shared = SHARED.lock();
     if let Some(config) = shared.get(&roots).and_then(Weak::upgrade) {
