@@ -13,7 +13,6 @@ use std::{
         ErrorKind::{QuotaExceeded, StorageFull},
     },
     os::fd::{AsFd, OwnedFd},
-    process::Stdio as Pipe,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -34,9 +33,11 @@ use signal_hook::consts::SIGTERM;
 use tree::Tree;
 
 use crate::{
+    job::NotRun,
     journal::Tag,
     os::{self, system},
     protocol::{Exit, Notice, Order, Program, STALLED, Spawn, Stdio, WROTE},
+    sandbox::{Parent, Status},
 };
 
 /// How long the children of an agent that ended by itself have between TERM and KILL.
@@ -55,6 +56,7 @@ struct Keeper {
     children: Children,
     journals: Journals,
     tree: Tree,
+    sandbox: Option<Status>,
     stdio: Stdio,
     input: Input,
     outputs: Vec<Output>,
@@ -69,6 +71,8 @@ struct Aside {
     id: u64,
     pid: i32,
     deadline: Instant,
+    /// Bubblewrap dies if it cannot write to this.
+    _sandbox: Option<Status>,
 }
 
 struct Ending {
@@ -100,39 +104,42 @@ pub fn main(listener: OwnedFd) -> io::Result<()> {
     children.also_wake_on(SIGTERM)?;
 
     let stdio = spawn.stdio;
-    let stdin = if stdio == Stdio::Closed { Pipe::null() } else { Pipe::piped() };
-    let launched =
-        os::detach(&mut spawn.program.command()).stdin(stdin).stdout(Pipe::piped()).stderr(Pipe::piped()).spawn();
+    let ((stdin, feed), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    let feed = (stdio != Stdio::Closed).then(|| feed.into());
+    let stdin = if feed.is_some() { stdin.into() } else { nothing()? };
+    let launched = spawn.program.start([stdin, stdout.into(), stderr.into()], Parent::Keeper);
     drop(spawn);
-    let mut agent = match launched {
-        Ok(agent) => agent,
+    let (leader, sandbox) = match launched {
+        Ok((leader, sandbox)) => (leader.as_raw_pid(), sandbox),
         Err(error) => {
-            let missing = error.kind() == io::ErrorKind::NotFound;
+            let missing = matches!(&error, NotRun::Spawn(error) if error.kind() == io::ErrorKind::NotFound);
             journals.notice(&Notice::NotStarted { reason: error.to_string(), missing });
             flush_at_any_cost(&mut journals, &mut line);
             return Ok(());
         }
     };
-    let leader = agent.id() as i32;
     journals
         .notice(&Notice::Started { process: os::identify(leader), keeper: os::identify(std::process::id() as i32) });
-    let stdout = if stdio == Stdio::Messages { Content::Messages } else { Content::Text };
-    let stdout = agent.stdout.take().map(|pipe| Output::new(pipe.into(), Tag::Out, stdout));
-    let stderr = agent.stderr.take().map(|pipe| Output::new(pipe.into(), Tag::Err, Content::Text));
+    let content = if stdio == Stdio::Messages { Content::Messages } else { Content::Text };
     let keeper = Keeper {
         line,
         children,
         journals,
-        tree: Tree::new(leader, adopts_orphans),
+        tree: Tree::new(leader, adopts_orphans, sandbox.is_some()),
+        sandbox,
         stdio,
-        input: Input::new(agent.stdin.take().map(Into::into))?,
-        outputs: stdout.into_iter().chain(stderr).collect::<io::Result<_>>()?,
+        input: Input::new(feed)?,
+        outputs: vec![Output::new(out.into(), Tag::Out, content)?, Output::new(err.into(), Tag::Err, Content::Text)?],
         aside: None,
         ending: None,
         frozen: false,
         guarded: false,
     };
     keeper.keep(&terminated)
+}
+
+fn nothing() -> io::Result<OwnedFd> {
+    std::fs::File::open("/dev/null").map(Into::into)
 }
 
 /// The last records say how the agent ended, so a full disk is waited out.
@@ -231,14 +238,12 @@ impl Keeper {
         self.kill_aside("was cut short by another command");
         let mut start = || {
             let (output, writer) = io::pipe()?;
-            let mut command = program.command();
-            let child =
-                os::detach(&mut command).stdin(Pipe::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+            let (pid, sandbox) = program.start([nothing()?, writer.try_clone()?.into(), writer.into()], Parent::Job)?;
             self.outputs.push(Output::new(output.into(), Tag::Err, Content::Aside)?);
-            io::Result::Ok(child.id() as i32)
+            Ok::<_, NotRun>(Aside { id, pid: pid.as_raw_pid(), deadline: Instant::now() + limit, _sandbox: sandbox })
         };
         match start() {
-            Ok(pid) => self.aside = Some(Aside { id, pid, deadline: Instant::now() + limit }),
+            Ok(aside) => self.aside = Some(aside),
             Err(error) => self.journals.notice(&Notice::Ran { id, failure: Some(format!("could not start: {error}")) }),
         }
     }
@@ -279,7 +284,7 @@ impl Keeper {
             ending.step = Step::Group { reached: self.tree.terminate_group(), at: now };
         }
         if let Step::Group { reached, at } = ending.step {
-            if now < at + GROUP_WINDOW && self.tree.exit.is_none() {
+            if reached && now < at + GROUP_WINDOW && self.tree.exit.is_none() {
                 return Some(ending.deadline.min(at + GROUP_WINDOW));
             }
             self.tree.terminate_rest(reached);
@@ -304,11 +309,16 @@ impl Keeper {
         self.tree.exit.filter(|_| self.tree.is_gone(has_children))
     }
 
-    fn close(mut self, exit: Exit) {
+    fn close(mut self, mut exit: Exit) {
         for output in &mut self.outputs {
             // Bounded, since a process outside the tree may have been handed the pipe.
             let _ = (0..256).find(|_| output.pump(&mut self.journals) != Pumped::Some);
             output.finish(&mut self.journals);
+        }
+        match self.sandbox.as_mut().map(|sandbox| sandbox.verdict(exit, &self.journals.first_words)) {
+            Some(Ok(own)) => exit = own,
+            Some(Err(error)) => self.journals.log(Tag::Err, format!("ostler: {error}").as_bytes()),
+            None => {}
         }
         // On a full disk the end could otherwise be recorded, and the next keeper started, before the last words.
         flush_at_any_cost(&mut self.journals, &mut self.line);
