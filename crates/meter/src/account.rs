@@ -159,7 +159,9 @@ impl Account {
             before.books.lock().alarm.unlink(&alarm);
             before.loosened.notify_waiters();
         }
-        self.above().inspect(|above| above.books.lock().alarm.link(&alarm));
+        self.above()
+            .filter(|above| matches!(above.holder, Holder::Pool))
+            .inspect(|pool| pool.books.lock().alarm.link(&alarm));
         self.loosened.notify_waiters();
     }
 
@@ -256,7 +258,7 @@ impl Account {
         std::mem::take(&mut self.books.lock().new_breaches)
     }
 
-    /// Notified at each new breach in the chain, and when its pool has room again or none.
+    /// Notified at each new breach, and for an agent when its pool's standing changes.
     pub fn breach_signal(&self) -> Arc<Notify> {
         self.books.lock().alarm.signal.clone()
     }

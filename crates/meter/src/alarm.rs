@@ -3,7 +3,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// Tells whoever watches an account, or any account under it, to look at its standing again.
+/// Tells whoever watches an account, and for a pool its agents too, to look at its standing again.
 #[derive(Default)]
 pub struct Alarm {
     pub signal: Arc<Notify>,

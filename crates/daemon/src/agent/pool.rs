@@ -29,13 +29,21 @@ impl Supervisor {
         self.config.parsed(KEY)
     }
 
+    pub(super) fn change_pool(&self) {
+        if self.pool() != self.account.pool() {
+            // Outside the pool that its config names it would spend unchecked. A new daemon joins it, or does not start.
+            join(&self.shared, &self.account, &self.config).expect("the ledger can be read");
+        }
+    }
+
     /// Refuses to set the agent going in a pool that is unknown, used up or out of reach.
     pub(super) fn check_pool(&self, verb: &str) -> Result<()> {
         let standing = self.account.standing();
         if let Some(breach) = standing.above.filter(|breach| breach.pool.is_some()) {
             return Err(self.over_budget(verb, &breach));
         }
-        let held = self.can_hold(standing.pool, &standing.terms, self.wants_meter());
+        // A guest's host has been through this.
+        let held = self.can_hold(standing.pool.filter(|_| self.guest.is_none()), &standing.terms, self.wants_meter());
         held.inspect_err(|_| self.account.ask_for_room())
             .map_err(|error| Error { message: format!("cannot {verb} '{}': {}", self.name, error.message), ..error })
     }
@@ -66,6 +74,10 @@ impl Supervisor {
 
     /// Records the pool's breach, and holds or frees the agent where only its pool is in question.
     pub(super) fn heed_pool(&mut self, standing: &Standing) {
+        if self.guest.is_some() {
+            // It is frozen and thawed with its host.
+            return;
+        }
         // A new daemon that has not heard from the database leaves things as they are.
         let is_known = standing.pool.as_ref().is_none_or(|pool| pool.limit.is_some());
         if is_known {
