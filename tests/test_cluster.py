@@ -208,23 +208,26 @@ def test_usage_lines_pause_their_agent_when_it_is_cut_off_or_the_pool_is_used_up
     until(lambda: is_frozen(pid))
 
 
-def test_a_day_is_the_pool_s_own_whatever_the_nodes_zones(nodes, provider):
+def test_a_day_is_the_pool_s_own_whatever_the_nodes_zones(nodes, provider, postgres, database):
     (east, west), billed = nodes(2), billing(provider, 490)
     east.env["TZ"], west.env["TZ"] = "EEE-14", "WWW+12"
-    for node in (east, west):
-        node("pool", "list")
-    agents = [node.join(provider, None, action="pause") for node in (east, west)]
-    behind = (int(time.time()) + 8) % 86400
-    zone = f"ZZZ+{behind // 3600}:{behind // 60 % 60:02}:{behind % 60:02}"
-    east("pool", "create", "team", "--tokens", 1000, "--daily", "--time-zone", zone)
-    for agent in agents:
-        agent.ostler.set("a", TEAM)
-        assert drain(agent, 490).status == 402
+    midnight = int(time.time()) // 86400 * 86400
+
+    def zone(seconds_left):
+        behind = int(time.time()) + seconds_left - midnight
+        return f"ZZZ+{behind // 3600}:{behind // 60 % 60:02}:{behind % 60:02}"
+
+    east("pool", "create", "team", "--tokens", 1000, "--daily", "--time-zone", zone(3600))
+    agents = [node.join(provider, action="pause") for node in (east, west)]
+    assert [drain(agent, 490).status for agent in agents] == [402, 402]
     pids, first_day = [node.wait_for("a", "paused")["pid"] for node in (east, west)], billed()
     assert 700 < first_day <= 1000
+    postgres.sql(f"UPDATE ostler.pools SET time_zone = '{zone(3)}'; NOTIFY ostler, 'team'", database)
     until(lambda: not any(map(is_frozen, pids)) and east.pool()["spent"] == 0)
     assert drain(agents[1], 490).status == 402 and 700 < billed() - first_day <= 1000
-    assert "not recognized" in east("pool", "create", "x", "--tokens", 1, "--daily", "--time-zone", "Mars", code=1).stderr
+    assert (
+        "not recognized" in east("pool", "create", "x", "--tokens", 1, "--daily", "--time-zone", "Mars", code=2).stderr
+    )
 
 
 def test_the_bill_has_every_node_s_history_and_keeps_deleted_agents(nodes):

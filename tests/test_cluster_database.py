@@ -102,7 +102,9 @@ def test_tls_is_used_and_verified_when_asked(nodes, provider, postgres, database
     node.env[URL] = f"{node.url}?sslmode=verify-full&sslrootcert={postgres.folder}/roots.pem"
     node("pool", "create", "team", "--tokens", 100_000)
     assert node.join(provider).send().status == 200
-    encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'ostler'"
+    encrypted = (
+        "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'ostler'"
+    )
     assert postgres.sql(encrypted, database) == "t"
     for mode in ["require", "disable"]:
         node("pool", "list", env={URL: f"{node.url}?sslmode={mode}"})

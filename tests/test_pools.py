@@ -116,7 +116,7 @@ def test_an_agent_whose_pool_is_unknown_or_has_no_price_is_refused(ostler, meter
         ("create other --tokens 5 --dollars 5", 2, "cannot be used with"),
         ("create other --dollars $5", 2, "not an amount"),
         (f"create {'x' * 33} --tokens 5", 2, "too long"),
-        ("create other --tokens 5 --time-zone UTC", 2, "needs a database"),
+        ("create other --tokens 5 --daily --time-zone UTC", 2, "needs a database"),
         ("set team --dollars 5", 2, "keeps that unit and period"),
         ("set team --tokens 5 --daily", 2, "keeps that unit and period"),
         ("set other --tokens 5", 3, "no pool named"),

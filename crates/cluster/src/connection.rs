@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, time::Duration};
 
-use ostler_core::{Context, Error, Result};
+use ostler_core::{Context, Error, ErrorKind, Result};
 use ostler_meter::explain;
 use serde::de::DeserializeOwned;
 use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, error::SqlState, types::Type};
@@ -38,9 +38,15 @@ async fn within<T>(
 ) -> Result<T> {
     match tokio::time::timeout(patience, work).await {
         Ok(Ok(done)) => Ok(done),
-        Ok(Err(error)) => {
-            Err(address.failure(error.as_db_error().map_or_else(|| explain(&error), |it| it.message().into())))
-        }
+        Ok(Err(error)) => Err(match error.as_db_error() {
+            Some(said)
+                if said.code() == &SqlState::INVALID_PARAMETER_VALUE && said.message().starts_with("time zone") =>
+            {
+                ErrorKind::Usage.error(said.message()).hint("give a name such as Europe/Paris")
+            }
+            Some(said) => address.failure(said.message()),
+            None => address.failure(explain(&error)),
+        }),
         Err(_) => Err(address.failure(format!("it has not answered for {} s", patience.as_secs()))),
     }
 }

@@ -74,6 +74,10 @@ impl Pools {
         Ok(pool)
     }
 
+    pub fn is_local(&self, name: PoolName) -> bool {
+        self.node.get().is_none() && self.local.lock().contains_key(&name)
+    }
+
     /// Fails unless this node could use the database.
     pub async fn probe(&self, address: &Address) -> Result<()> {
         match self.node.get() {

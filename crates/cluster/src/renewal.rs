@@ -25,8 +25,8 @@ pub async fn run(node: Arc<Node>) {
         }
         let pools = node.pools();
         let due = pools.iter().filter_map(|(_, pool)| pool.due()).chain(owed).min();
-        // A waiting call paces its own tries.
-        let rest = last.filter(|_| !pools.iter().any(|(_, pool)| pool.is_needed())).map(|last| last + retry);
+        let is_awaited = pools.iter().any(|(_, pool)| pool.is_needed());
+        let rest = last.map(|last| last + if is_awaited { retry.min(FIRST_RETRY) } else { retry });
         let due = due.map(|due| rest.map_or(due, |rest| rest.max(due)));
         if due.is_none_or(|due| due > Instant::now()) {
             tokio::select! {

@@ -245,8 +245,9 @@ impl Account {
     }
 
     /// Treats hard dollar limits as used up, because something with no price has been spent.
+    /// A pool is left to its other agents.
     pub fn lose_count_of_dollars(self: &Arc<Self>) {
-        for account in self.chain() {
+        for account in self.chain().filter(|account| !matches!(account.holder, Holder::Pool)) {
             let mut books = account.books();
             if let Some(limit) = books.terms.budget.needs_price().filter(|_| books.terms.budget.is_hard()) {
                 books.exhaust(limit, None);

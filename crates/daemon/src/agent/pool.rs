@@ -89,10 +89,10 @@ impl Supervisor {
         let waits = self.status.state == State::Paused && self.status.spawn.paused_by == Some(Pauser::Pool);
         let spawn = &self.status.spawn;
         let spends = self.live.is_some() && spawn.started_at.is_some() && spawn.stop.is_none() && !spawn.frozen;
-        let pool = standing.pool.as_ref();
         // An agent that only prints usage lines has no calls to refuse.
-        let hindrance = pool.and_then(|pool| pool.hindrance.as_ref());
-        match hindrance.filter(|_| self.metering() == MeteringSource::SelfReported) {
+        let pool = standing.pool.as_ref().filter(|_| self.metering() == MeteringSource::SelfReported);
+        let unpriced = || self.can_hold(pool.cloned(), &standing.terms, false).err();
+        match pool.and_then(|pool| pool.hindrance.clone()).or_else(unpriced) {
             // Other nodes will soon hand back what they can spare, which is no reason to end an agent.
             Some(why) if spends && (self.can_freeze() || pool.is_some_and(|pool| !pool.is_short)) => {
                 self.account.ask_for_room();

@@ -41,11 +41,12 @@ pub async fn prepare(fleet: &Arc<Fleet>, offered: Option<Database>, request: &Re
         || matches!(request, Request::Report(query) if query.cluster);
     if let Some(database) = offered {
         let noted = shared.note_database(database.clone());
-        // `--all` may take in agents outside pools.
-        let is_mixed = matches!(request, Request::Act { names, .. } if names.len() != 1);
+        // Of several agents, those in pools fail by themselves, unless a local pool would stand in for the shared one.
+        let goes_on = matches!(request, Request::Act { names, .. } if names.len() != 1)
+            && !pools.iter().any(|name| shared.pools.is_local(*name));
         if asks_database || !pools.is_empty() {
             let used = if noted.is_ok() { shared.use_database(database).await } else { noted };
-            used.or_else(|error| if is_mixed { Ok(()) } else { Err(error) })?;
+            used.or_else(|error| if goes_on { Ok(()) } else { Err(error) })?;
         } else {
             tokio::spawn(async move { shared.use_database(database).await });
         }

@@ -19,7 +19,7 @@ pub enum Command {
         #[command(flatten)]
         size: Size,
         /// Where the days of a shared pool begin, such as Europe/Paris. Default: UTC
-        #[arg(long, value_name = "ZONE")]
+        #[arg(long, value_name = "ZONE", requires = "period")]
         time_zone: Option<String>,
     },
     /// Change a pool's limit, at once. Its unit and period stay
@@ -30,7 +30,7 @@ pub enum Command {
         #[command(flatten)]
         size: Size,
         /// Free the lease of a node that is gone for good. What it spent and never reported can then be spent again
-        #[arg(long, value_name = "NODE", group = "amount")]
+        #[arg(long, value_name = "NODE", group = "amount", conflicts_with = "period")]
         reclaim: Option<String>,
     },
     /// Show a pool's limit, spend, agents and leases
@@ -58,10 +58,10 @@ pub struct Size {
     #[arg(long, value_name = "D", group = "amount")]
     dollars: Option<Micros>,
     /// The limit is for each day, not in total
-    #[arg(long)]
+    #[arg(long, group = "period")]
     daily: bool,
     /// The limit is for each calendar month, not in total
-    #[arg(long, conflicts_with = "daily")]
+    #[arg(long, group = "period")]
     monthly: bool,
 }
 
