@@ -1,6 +1,6 @@
 //! The fleet at a glance: what the web page and `top` show, and the order that they show it in.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -18,8 +18,6 @@ use crate::{
 /// A limit is near from this share of it, or this long before it is reached.
 const NEAR_PERCENT: u8 = 80;
 const NEAR_SECONDS: u64 = 600;
-/// This many restarts in a row are a crash loop.
-pub const LOOP_RESTARTS: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetUpdate {
@@ -77,6 +75,17 @@ words! {
         NearLimit = "near-limit",
         Warning = "warning",
     }
+}
+
+/// What one process tree uses.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Load {
+    /// The pid that it hangs from.
+    pub root: i32,
+    /// So far. On Linux it includes children that have ended.
+    pub cpu: Duration,
+    /// Resident bytes. A page that processes share counts for each.
+    pub memory: u64,
 }
 
 impl Gauge {
@@ -143,6 +152,8 @@ fn concern(agent: &Instance, limits: &[Gauge]) -> Option<(Concern, String)> {
         Some((Concern::AtLimit, breach.to_string()))
     } else if agent.restart_at.is_some() {
         Some((Concern::Restarting, format!("{}; restart {} is due", cause(), agent.restart_count)))
+    } else if agent.state == State::Starting && agent.restart_count > 0 {
+        Some((Concern::Restarting, format!("restart {} is under way", agent.restart_count)))
     } else if let Some(near) = limits.iter().find(|gauge| gauge.is_near()) {
         let when = near.seconds_left.map(|left| format!(", and reaches it in about {}", Roughly(left)));
         Some((Concern::NearLimit, format!("it has used {}% of {}{}", near.percent, near.key, when.unwrap_or_default())))

@@ -17,5 +17,5 @@ pub use pool::{Exhaustion, Pool, PoolStanding};
 pub use pricing::warm_up;
 pub use proxy::{
     Gate, Lane, Meter, Setbacks, Target, Upstream,
-    upstream::{explain, probe, tls_config},
+    upstream::{explain, post::post, probe, tls_config},
 };

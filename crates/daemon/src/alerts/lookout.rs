@@ -1,20 +1,16 @@
 //! Finds what the rules ask to hear of. An alert is committed together with the cursor and the marks that led to it,
 //! so a daemon that is killed neither misses one nor raises it twice.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use ostler_core::{
     Name, Result,
     alert::{AlertKind, News, Occasion},
-    budget::{Breach, Scope},
+    budget::{Breach, Limit, Scope},
     event::{BudgetBreach, Cause, Event, Numbered, Transition},
     lifecycle::State,
-    watch::LOOP_RESTARTS,
+    status::RunId,
 };
 use ostler_ledger::{AgentId, AlertChange, Change, Period};
 
@@ -22,6 +18,10 @@ use super::{Active, alert, new_id};
 use crate::{agent::Agent, fleet::Fleet};
 
 const CURSOR: &str = "alert_cursor";
+const LOOP: &str = "crash-loop";
+/// A crash loop is this many failures in one run, with no calm spell this long between them.
+const LOOP_FAILURES: u32 = 3;
+const CALM_SECONDS: i64 = 300;
 const PAGE: usize = 500;
 /// The least time between two looks.
 const REST: Duration = Duration::from_millis(100);
@@ -32,8 +32,6 @@ pub struct Lookout {
     cursor: u64,
     /// The mark of the ledger's activity at the last look. With none, every agent is looked at.
     mark: Option<u64>,
-    /// How each agent last failed.
-    failures: HashMap<AgentId, String>,
 }
 
 /// One rule, and the changes that a look has made so far.
@@ -46,7 +44,7 @@ struct Notebook<'a> {
 impl Lookout {
     pub fn new(fleet: Arc<Fleet>) -> Result<Self> {
         let cursor = fleet.shared.ledger.lookup().setting(CURSOR)?.unwrap_or(0);
-        Ok(Self { fleet, cursor, mark: None, failures: HashMap::new() })
+        Ok(Self { fleet, cursor, mark: None })
     }
 
     pub async fn run(mut self) {
@@ -75,14 +73,14 @@ impl Lookout {
         let events = ledger.lookup().happenings(self.cursor.max(since), PAGE)?;
         let (batch, mut changes) = (new_id()?, Vec::new());
         for (agent, Numbered { record, cursor }) in &events {
-            if let Event::Transition(Transition { new_state: State::Failed, cause, .. }) = record {
-                self.failures.extend(cause.detail().map(|detail| (*agent, detail)));
-            }
             for (name, active) in rules.iter_mut().filter(|(_, active)| active.stored.since < *cursor) {
                 let mut notebook = Notebook { name, active, changes: &mut changes };
                 match record {
                     Event::BudgetBreach(breach) => notebook.breach(breach),
-                    Event::Transition(transition) => notebook.restart(*agent, transition, self.failures.get(agent)),
+                    Event::Transition(it) if it.new_state == State::Failed => {
+                        let run = fleet.get(&it.instance).map(|agent| agent.peek().status().run);
+                        notebook.failure(*agent, run.unwrap_or_default(), it);
+                    }
                     _ => {}
                 }
             }
@@ -122,7 +120,7 @@ impl Lookout {
             let run = self.fleet.shared.ledger.lookup().totals(agent.id(), None, Period::Run(status.run));
             standing.spent.run = run.unwrap_or_default();
         }
-        let reading = |&limit: &ostler_core::budget::Limit| Reading {
+        let reading = |&limit: &Limit| Reading {
             budget: Breach { limit, observed: limit.observed(&standing.spent), needed: None },
             period: match limit.scope {
                 Scope::PerRun => Period::Run(status.run),
@@ -158,29 +156,43 @@ impl Notebook<'_> {
 
     fn raise(&mut self, agent: &Name, at: Timestamp, news: News) {
         let news = News { text: format!("Ostler: '{agent}' {}", news.text), instance: Some(agent.clone()), ..news };
-        self.changes.push(Change::Alert(self.name.clone(), AlertChange::Queue(alert(String::new(), self.name, at, news).into())));
+        self.changes.push(Change::Alert(
+            self.name.clone(),
+            AlertChange::Queue(alert(String::new(), self.name, at, news).into()),
+        ));
     }
 
     fn breach(&mut self, BudgetBreach { instance, run_id, excess, action, at, .. }: &BudgetBreach) {
         if self.wants(Occasion::Breach, instance) {
             let text = format!("is at a limit: {}; the action is {action}", excess.breach);
             let (run_id, budget, action) = (Some(run_id.clone()), Some(excess.breach), Some(*action));
-            self.raise(instance, *at, News { kind: AlertKind::Breach, text, run_id, budget, action, ..News::default() });
+            self.raise(
+                instance,
+                *at,
+                News { kind: AlertKind::Breach, text, run_id, budget, action, ..News::default() },
+            );
         }
     }
 
-    /// A loop is told of once. The count of restarts begins again when the agent has stayed up, and that ends it.
-    fn restart(&mut self, agent: AgentId, transition: &Transition, failure: Option<&String>) {
-        let Transition { instance, prior_state, cause: Cause::Restarted { count, .. }, at, .. } = transition else {
+    /// A loop is told of once, however long it goes on. A new run, or a calm spell, ends it.
+    fn failure(&mut self, agent: AgentId, run: RunId, Transition { instance, cause, at, .. }: &Transition) {
+        if !self.wants(Occasion::CrashLoop, instance) || matches!(cause, Cause::RestartRequested { .. }) {
             return;
-        };
-        if !self.wants(Occasion::CrashLoop, instance) {
-        } else if *count < LOOP_RESTARTS {
-            self.mark(agent, "crash-loop", "");
-        } else if *prior_state == State::Failed && self.mark(agent, "crash-loop", "told") {
-            let why = failure.map(|detail| format!("; {detail}")).unwrap_or_default();
-            let text = format!("is in a crash loop: {count} restarts in a row{why}");
-            self.raise(instance, *at, News { kind: AlertKind::CrashLoop, text, restarts: Some(*count), ..News::default() });
+        }
+        let known = self.active.marks.get(&(agent, LOOP.into())).and_then(|mark| serde_json::from_str(mark).ok());
+        let (last_run, last, before): (RunId, i64, u32) = known.unwrap_or_default();
+        let failures = if last_run == run && at.as_second() - last <= CALM_SECONDS { before + 1 } else { 1 };
+        self.mark(agent, LOOP, &serde_json::json!([run, at.as_second(), failures]).to_string());
+        if failures == LOOP_FAILURES {
+            let text = format!(
+                "is in a crash loop, with {failures} failures in a row: {}",
+                cause.detail().unwrap_or_default()
+            );
+            self.raise(
+                instance,
+                *at,
+                News { kind: AlertKind::CrashLoop, text, run_id: Some(run.to_string()), ..News::default() },
+            );
         }
     }
 
@@ -191,7 +203,8 @@ impl Notebook<'_> {
         if self.mark(id, &limit.key(), &format!("{percent}% of {} in {period}", limit.value)) {
             let (spent, of) = (limit.show(observed), limit.show(limit.value));
             let text = format!("has reached {percent}% of {} ({spent} spent of {of})", limit.key());
-            let news = News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
+            let news =
+                News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
             self.raise(agent, Timestamp::now(), news);
         }
     }

@@ -12,7 +12,7 @@ use ostler_core::{
 use ostler_meter::Target;
 use ostler_process::{
     Masker, StateDir,
-    job::{Control, End, Flow, Job, Stream},
+    job::{End, Flow, Job, Leash, Stream},
     protocol::{Exit, Program},
 };
 use serde::{Deserialize, Serialize};
@@ -29,15 +29,6 @@ pub struct Address {
     receiver: Receiver,
     env: Env,
     cwd: PathBuf,
-}
-
-/// Ends the command if its delivery is given up.
-struct Leash(Control);
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
 }
 
 impl Address {
@@ -64,10 +55,12 @@ impl Address {
     /// The receiver as it may be shown.
     pub fn listed(&self) -> Receiver {
         let Receiver::Webhook(text) = &self.receiver else { return self.receiver.clone() };
-        Receiver::Webhook(match webhook_url(text).ok().and_then(|url| url.scheme().cloned().zip(url.authority().cloned())) {
-            Some((scheme, authority)) => format!("{scheme}://{authority}/…"),
-            None => text.clone(),
-        })
+        Receiver::Webhook(
+            match webhook_url(text).ok().and_then(|url| url.scheme().cloned().zip(url.authority().cloned())) {
+                Some((scheme, authority)) => format!("{scheme}://{authority}/…"),
+                None => text.clone(),
+            },
+        )
     }
 
     pub async fn deliver(self, alert: &Alert, state: &StateDir) -> Result<()> {
@@ -77,13 +70,17 @@ impl Address {
             Receiver::Webhook(given) => {
                 let url = webhook_url(&secrets.resolve("the webhook", given)?).cannot("use the webhook's URL")?;
                 let agent = concat!("ostler/", env!("CARGO_PKG_VERSION"));
-                let headers = [("content-type", "application/json"), ("user-agent", agent), ("idempotency-key", &alert.id)];
-                let posted = tokio::time::timeout(TIME_LIMIT, ostler_meter::post(&url, &self.env, &headers, body)).await;
+                let headers =
+                    [("content-type", "application/json"), ("user-agent", agent), ("idempotency-key", &alert.id)];
+                let posted =
+                    tokio::time::timeout(TIME_LIMIT, ostler_meter::post(&url, &self.env, &headers, body)).await;
                 let host = secret_name(given).and(url.host()).map(|host| host.trim_matches(['[', ']']).to_owned());
                 Err(Error::failed(match posted {
                     Ok(Ok(status)) if status.is_success() => return Ok(()),
                     Ok(Ok(status)) => format!("the webhook answered {status}"),
-                    Ok(Err(why)) => format!("cannot reach the webhook: {}", Masker::new(host.as_slice()).mask_str(&why)),
+                    Ok(Err(why)) => {
+                        format!("cannot reach the webhook: {}", Masker::new(host.as_slice()).mask_str(&why))
+                    }
                     Err(_) => format!("the webhook did not answer within {} s", TIME_LIMIT.as_secs()),
                 }))
             }
@@ -99,7 +96,7 @@ impl Address {
 
 async fn run(program: Program, input: Vec<u8>, masker: Masker) -> Result<()> {
     let action = format!("run '{}' in {}", program.exec, program.cwd.display());
-    let leash = Leash(Control::default());
+    let leash = Leash::default();
     let job = Job { program, input, limit: TIME_LIMIT, control: leash.0.clone() };
     let ran = tokio::task::spawn_blocking(move || {
         let mut complaint = Vec::new();

@@ -2,6 +2,7 @@
 
 mod door;
 mod guest;
+mod processes;
 mod sessions;
 
 use std::{
@@ -13,13 +14,14 @@ use std::{
 
 pub use guest::Guest;
 use ostler_core::{
-    Error, ErrorKind, Name, Result,
+    Context, Error, ErrorKind, Name, Result,
     api::Env,
     budget::{Action, Budget, Limit},
     lifecycle::State,
     policy::OWNER,
     status::{RunId, Visit},
 };
+use ostler_ledger::Shelf;
 use ostler_meter::{Account, Target, Terms, Upstream};
 use ostler_process::Stall;
 use ostler_turn::Turn;
@@ -33,10 +35,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::{
-    Agent, Supervisor, Task,
-    turn::{deadline, sleep_until},
-};
+use super::{Agent, Supervisor, Task, turn::sleep_until};
 
 pub struct Hosting {
     door: Option<(SocketAddr, Task)>,
@@ -55,6 +54,7 @@ pub struct Hosting {
     floors: HashMap<(Arc<str>, String), Weak<Mutex<()>>>,
     guests: HashMap<Arc<str>, Agent>,
     guests_frozen: bool,
+    jobs: Vec<ostler_process::job::Control>,
     /// Providers lately used, so that turns share their connections.
     upstreams: VecDeque<(Target, Arc<Upstream>)>,
     store_changed: watch::Sender<()>,
@@ -105,7 +105,7 @@ impl Default for Hosting {
         #[rustfmt::skip]
         let hosting = Self {
             door, trouble, draining, ending, turns, leaving, slots, callers, floors, guests, guests_frozen, upstreams,
-            store_changed,
+            store_changed, jobs: Vec::new(),
         };
         hosting
     }
@@ -167,11 +167,30 @@ impl Supervisor {
         if !self.hosting.callers.contains_key(alias) {
             let limits = self.vault()?.store.peers.get(alias).map(|peer| peer.limits.clone());
             let account = self.account.share(Some(alias.clone()), &self.shared.ledger.lookup())?;
+            if let Some(stored) = self.record(&self.breaches(), alias)? {
+                let (breaches, day): (Vec<_>, _) =
+                    serde_json::from_slice(&stored).cannot("read the caller's limits")?;
+                account.restore(&breaches, day);
+            }
             account.set_terms(self.terms_with(limits.unwrap_or_default()));
             let slots = Arc::new(Semaphore::new(self.most_turns().div_ceil(2)));
             self.hosting.callers.insert(alias.clone(), Caller { account, slots, recent: VecDeque::new() });
         }
         Ok(self.hosting.callers.get_mut(alias).expect("it has just been put there"))
+    }
+
+    fn breaches(&self) -> Shelf {
+        Shelf { agent: self.account.id, kind: "breaches", owner: OWNER.into(), kept: None }
+    }
+
+    /// A limit that refused a call stays used up, though the spend is just under it.
+    fn save_breaches(&mut self, alias: &Name) -> Result<()> {
+        let standing = self.caller_account(alias)?.standing();
+        if standing.breaches.is_empty() {
+            return Ok(());
+        }
+        let stored = serde_json::json!([standing.breaches, standing.day.date]).to_string();
+        self.put_record(self.breaches(), alias, stored.as_bytes())
     }
 
     pub(super) fn caller_account(&mut self, alias: &Name) -> Result<Arc<Account>> {
@@ -233,11 +252,12 @@ impl Agent {
             biased;
             () = seat.ending.cancelled() => Err(ErrorKind::Conflict.error(format!("'{}' was stopped", self.name()))),
             _ = turn.reactions.recv() => Err(Error::failed("the turn was cancelled before it began")),
-            admission = admission => {
-                let breach = seat.account.standing().barred_by();
-                breach.map_or(Ok(admission), |breach| Err(self.peek().over_budget("ask", &breach).at_a_limit()))
-            }
-            () = sleep_until(deadline(&turn.ask)) => Err(ErrorKind::TimedOut.error("the turn could not begin in time")),
+            admission = admission => match (seat.account.standing().barred_by(), self.peek()) {
+                (Some(breach), this) => Err(this.over_budget("ask", &breach).at_a_limit()),
+                (None, this) if this.status.state == State::Paused && seat.workspace().is_none() => Err(this.wrong_state("ask")),
+                _ => Ok(admission),
+            },
+            () = sleep_until(turn.deadline) => Err(ErrorKind::TimedOut.error("the turn could not begin in time")),
         }
     }
 
