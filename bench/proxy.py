@@ -147,7 +147,14 @@ def front(name: str, work: Path) -> Iterator[tuple[str, str, Ledger]]:
 
 
 def load(
-    work: Path, url: str, model: str, ledger: Ledger, size: int, streamed: bool, connections: int
+    work: Path,
+    url: str,
+    model: str,
+    ledger: Ledger,
+    size: int,
+    streamed: bool,
+    connections: int,
+    seconds: int = SECONDS,
 ) -> dict[str, float]:
     turn = {"role": "user", "content": 'Say "more" about this line.\n' * 30}
     body = {"model": model, "max_tokens": 256, "messages": [turn] * max(1, size // 1000), "stream": streamed}
@@ -161,7 +168,7 @@ def load(
             "wrk",
             "-t1",
             f"-c{connections}",
-            f"-d{SECONDS}s",
+            f"-d{seconds}s",
             "--timeout",
             "9s",
             "--latency",
@@ -178,7 +185,7 @@ def load(
     if ledger:
         until(lambda: ledger() >= calls, 1, every=0.2)
     value, unit = re.findall(r"50%\s+([\d.]+)(\w+)", output)[0]
-    return {"calls/s": calls / SECONDS, "p50 ms": float(value) * {"us": 0.001, "ms": 1, "s": 1000}[unit]} | (
+    return {"calls/s": calls / seconds, "p50 ms": float(value) * {"us": 0.001, "ms": 1, "s": 1000}[unit]} | (
         {"recorded %": 100 * min(1, ledger() / calls)} if ledger else {}
     )
 

@@ -113,6 +113,17 @@ pub enum Request {
     },
     /// [`Routes`]
     ListRoutes,
+    /// No reply: it goes before another request, on the same connection.
+    Database(crate::pool::Database),
+    /// `pool::Pools`, with that pool alone.
+    ChangePool {
+        name: crate::pool::PoolName,
+        change: crate::pool::PoolChange,
+    },
+    /// `pool::Pools`: all of them, or the one named.
+    ListPools {
+        name: Option<crate::pool::PoolName>,
+    },
     /// [`Foreground`]. The run lasts until `EndForeground`, or until the caller exits.
     BeginForeground(ForegroundOrder),
     /// Nothing, once the command should be ended.
@@ -150,6 +161,7 @@ impl Request {
                 | Self::GetRetention
                 | Self::ListSecrets
                 | Self::ListRoutes
+                | Self::ListPools { .. }
                 | Self::Status
         ) || matches!(self, Self::Store { request, .. } if request.only_reads())
     }

@@ -91,6 +91,7 @@ pub struct Instance {
     pub failed_cause: Option<String>,
     #[serialize_always]
     pub budget: Option<BudgetView>,
+    pub pool: Option<crate::pool::PoolName>,
     pub usage: Usage,
     pub metering_source: MeteringSource,
     pub acp_context_usage: Option<ContextUsage>,
@@ -153,10 +154,10 @@ impl BudgetView {
         match (scope, dimension) {
             (PerRun, Tokens) => (&mut self.per_run_limit, &mut self.per_run_remaining),
             (Daily, Tokens) => (&mut self.daily_limit, &mut self.daily_remaining),
-            (Cumulative, Tokens) => (&mut self.cumulative_limit, &mut self.cumulative_remaining),
+            (Monthly | Cumulative, Tokens) => (&mut self.cumulative_limit, &mut self.cumulative_remaining),
             (PerRun, Dollars) => (&mut self.per_run_cost_cap, &mut self.per_run_dollars_remaining),
             (Daily, Dollars) => (&mut self.daily_cost_cap, &mut self.daily_dollars_remaining),
-            (Cumulative, Dollars) => (&mut self.cumulative_cost_cap, &mut self.cumulative_dollars_remaining),
+            (Monthly | Cumulative, Dollars) => (&mut self.cumulative_cost_cap, &mut self.cumulative_dollars_remaining),
         }
     }
 

@@ -63,6 +63,8 @@ impl<'de> Deserialize<'de> for Env {
             Spelling::Text(text) => text.into(),
             Spelling::Raw(raw) => raw,
         };
-        Ok(Vec::deserialize(deserializer)?.into_iter().map(|(name, value)| (read(name), read(value))).collect())
+        let variables = Vec::deserialize(deserializer)?.into_iter().map(|(name, value)| (read(name), read(value)));
+        // Every environment reaches the daemon and the keepers this way, and no agent may learn the database's password.
+        Ok(variables.filter(|(name, _)| name != crate::pool::DATABASE_URL).collect())
     }
 }

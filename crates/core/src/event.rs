@@ -86,8 +86,12 @@ pub enum Cause {
         command: String,
     },
     BudgetExceeded(Excess),
-    /// A daily limit's day ended.
+    /// A daily limit's day ended, or a pool has room again.
     BudgetRenewed,
+    /// Its pool is unknown, or this node has no slice of it.
+    PoolUnavailable {
+        detail: String,
+    },
     StopGraceful,
     StopForced {
         detail: String,
@@ -109,6 +113,7 @@ impl Cause {
             Self::LaunchError { detail }
             | Self::Crashed { detail }
             | Self::RestartRequested { detail, .. }
+            | Self::PoolUnavailable { detail }
             | Self::StopForced { detail } => Some(detail.clone()),
             Self::ReadinessTimeout { probe, waited_ms } => Some(format!("not ready by {probe} after {waited_ms} ms")),
             Self::Unresponsive { check, failing_for_ms, detail } => {

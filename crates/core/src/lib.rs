@@ -15,6 +15,7 @@ pub mod money;
 mod name;
 pub mod pace;
 pub mod policy;
+pub mod pool;
 pub mod report;
 pub mod retention;
 pub mod status;

@@ -42,6 +42,8 @@ pub struct ReportQuery {
     /// [`DEFAULT_DAYS`], unless given.
     pub days: Option<u16>,
     pub agent: Option<Name>,
+    /// Every node's spend, from the database.
+    pub cluster: bool,
 }
 
 /// Local days, both included.

@@ -84,6 +84,8 @@ pub struct Status {
     pub breaches: Vec<Breach>,
     /// The day that daily breaches belong to.
     pub breach_day: Option<Date>,
+    /// The breach of its pool that this run has recorded.
+    pub pool_breach: Option<Breach>,
     /// The breach that ended the latest run, if one did.
     pub ended_by: Option<Breach>,
     pub flaws: LineFlaws,
@@ -143,6 +145,8 @@ pub enum Pauser {
     Command,
     DailyLimit,
     Budget,
+    /// Its pool alone. It resumes when the pool has room.
+    Pool,
 }
 
 /// An end that has been ordered.

@@ -105,6 +105,7 @@ impl Gauge {
             let period = match limit.scope {
                 Scope::PerRun => "/run",
                 Scope::Daily => "/day",
+                Scope::Monthly => "/month",
                 Scope::Cumulative => "",
             };
             let summary = if exhausted {

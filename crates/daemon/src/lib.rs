@@ -8,6 +8,7 @@ mod alerts;
 mod api;
 mod fleet;
 pub mod manifest_file;
+pub mod membership;
 mod seal;
 mod secrets;
 mod shared;

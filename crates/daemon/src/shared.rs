@@ -17,7 +17,7 @@ use ostler_process::{StateDir, files, os, service::Service, socket};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::{seal::Sealer, vault::Digests};
+use crate::{membership::Membership, seal::Sealer, vault::Digests};
 
 const METER_PORT: &str = "meter_port";
 const ROUTES: &str = "routes";
@@ -27,6 +27,8 @@ pub struct Shared {
     pub state: StateDir,
     pub ledger: Arc<Ledger>,
     pub meter: Arc<Meter>,
+    pub pools: ostler_cluster::Pools,
+    pub membership: Membership,
     pub sealer: Sealer,
     pub digests: Digests,
     pub alerts: crate::alerts::Alerts,
@@ -48,6 +50,8 @@ impl Shared {
         let routes = ledger.lookup().setting(ROUTES)?.unwrap_or_default();
         let shared = Arc::new(Self {
             meter: Meter::open(ledger.clone(), state.clone()).await?,
+            pools: ostler_cluster::Pools::open(ledger.clone())?,
+            membership: Membership::default(),
             sealer: Sealer::open(&state.sealing_key())?,
             digests: Digests::default(),
             alerts: Default::default(),
@@ -60,6 +64,7 @@ impl Shared {
             state,
             ledger,
         });
+        shared.rejoin().await?;
         tokio::spawn(shared.clone().trim_when_idle());
         Ok(shared)
     }

@@ -5,12 +5,13 @@ use ostler_core::{
     Name,
     documents::Outcome,
     event::{Audit, Event},
+    pool::PoolName,
     status::{Registration, RunId, Status},
     usage::{Tokens, Totals},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{AlertChange, GuestChange, Shelf};
+use crate::{AlertChange, GuestChange, NodeChange, Shelf};
 
 /// Never used for a second agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +40,7 @@ pub enum Change {
     Record(Shelf, String, Vec<u8>),
     /// Drops all of the agent's records.
     Forget(AgentId),
+    Node(NodeChange),
     Setting(&'static str, serde_json::Value),
     /// To the alert rule with this name.
     Alert(Name, AlertChange),
@@ -52,6 +54,7 @@ pub enum Change {
 pub struct LineRecord {
     pub agent: AgentId,
     pub caller: Option<Name>,
+    pub pool: Option<PoolName>,
     pub run: RunId,
     pub spawn: i64,
     pub sequence: u64,
@@ -84,6 +87,9 @@ pub struct CallRecord {
     /// The reservations file has it after the rest, and its first version lacks it.
     #[serde(skip)]
     pub caller: Option<Name>,
+    /// The same goes for this.
+    #[serde(skip)]
+    pub pool: Option<PoolName>,
 }
 
 impl CallRecord {

@@ -5,6 +5,7 @@ mod alerts;
 mod change;
 mod expiry;
 mod guests;
+mod pools;
 mod read;
 mod records;
 mod report;
@@ -25,6 +26,7 @@ use ostler_core::{
     retention::{Keep, Retention},
 };
 use parking_lot::{Mutex, MutexGuard};
+pub use pools::{BillRow, NodeChange, PoolPeriod};
 pub use read::{Reader, StoredAgent};
 pub use records::Shelf;
 use rusqlite::Connection;
@@ -38,6 +40,7 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("migrations/1.sql")),
     M::up(include_str!("migrations/2.sql")),
     M::up(include_str!("migrations/3.sql")),
+    M::up(include_str!("migrations/4.sql")),
 ];
 
 pub struct Ledger {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::{
     AgentId, Change, Period, alerts,
     expiry::{self, Pass},
-    guests, records,
+    guests, pools, records,
 };
 
 pub const CURSOR: &str = "cursor";
@@ -60,6 +60,7 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
         db.prepare_cached("INSERT OR IGNORE INTO calls VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
     let mut sums: HashMap<(AgentId, RunId, Date, &str, &str), Totals> = HashMap::new();
     let (mut statuses, mut cursor) = (HashMap::new(), first);
+    let mut pooled = pools::Sums::new(db)?;
     for change in batch {
         cursor +=
             i64::from(matches!(change, Change::Line(_) | Change::Call(_) | Change::Event(..) | Change::Audit(..)));
@@ -74,6 +75,7 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
                 sums.entry((it.agent, it.run, it.day, caller, &it.model))
                     .or_default()
                     .add(&Totals::of(tokens, it.nanos));
+                pooled.add(it.pool, it.day, &Totals::of(tokens, it.nanos));
             }
             Change::Call(it) => {
                 let (tokens, caller) = (&it.tokens, it.caller.as_deref().unwrap_or_default());
@@ -86,6 +88,7 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
                 ])?;
                 if added > 0 {
                     sums.entry((it.agent, it.run, it.day, caller, &it.model)).or_default().add(&it.totals());
+                    pooled.add(it.pool, it.day, &it.totals());
                 }
             }
             Change::Event(agent, event) => {
@@ -107,6 +110,7 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
             Change::Seal(agent, sealed) => run("UPDATE agents SET sealed = ? WHERE id = ?", params![sealed, agent.0])?,
             Change::Remove(agent) => run("UPDATE agents SET removed = 1 WHERE id = ?", params![agent.0])?,
             Change::Delete(agent) => run("UPDATE agents SET name = NULL WHERE id = ?", params![agent.0])?,
+            Change::Node(change) => pooled.change(db, change)?,
             Change::Setting(key, value) => set(key, value.to_string())?,
             Change::Alert(rule, change) => alerts::apply(db, rule, change)?,
             Change::Hold(holder, cursor) => expiry::hold(db, holder, *cursor).map(drop)?,
@@ -120,7 +124,9 @@ fn apply(db: &Transaction<'_>, batch: &[Change], first: i64) -> Result<i64> {
         for period in [Period::All, Period::Day(day), Period::Run(run)] {
             add_to_total(db, agent, [&period.to_string(), caller, model], sum)?;
         }
+        pooled.bill(db, (agent, day), [caller, model], sum)?;
     }
+    pooled.store(db)?;
     if cursor != first {
         set(CURSOR, cursor.to_string())?;
     }

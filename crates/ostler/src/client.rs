@@ -8,6 +8,7 @@ use etcetera::BaseStrategy;
 use ostler_core::{
     Context, Error, Result,
     api::{Frame, Request},
+    pool::Database,
 };
 use ostler_process::{StateDir, service};
 use serde::{Serialize, de::DeserializeOwned};
@@ -20,20 +21,23 @@ const TRIES: usize = 20;
 pub struct Client {
     state: StateDir,
     program: Option<PathBuf>,
+    database: Option<Database>,
 }
 
 pub struct Connection(BufReader<UnixStream>);
 
 impl Client {
-    /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder.
+    /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder, and any `OSTLER_DATABASE_URL`.
     pub fn from_env() -> Result<Self> {
-        match std::env::var_os("OSTLER_STATE_DIR").filter(|path| !path.is_empty()) {
+        let database = Database::of(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
+        let client = match std::env::var_os("OSTLER_STATE_DIR").filter(|path| !path.is_empty()) {
             Some(path) => Self::at(path.into()).map_err(|error| error.hint("it comes from OSTLER_STATE_DIR")),
             None => {
                 let folders = etcetera::base_strategy::choose_native_strategy().cannot("find your data folder");
                 Self::at(folders.map_err(|error| error.hint("set OSTLER_STATE_DIR"))?.data_dir().join("ostler"))
             }
-        }
+        };
+        Ok(Self { database, ..client? })
     }
 
     pub fn at(state_dir: PathBuf) -> Result<Self> {
@@ -43,7 +47,7 @@ impl Client {
                 state_dir.display()
             )));
         }
-        Ok(Self { state: StateDir::new(state_dir), program: None })
+        Ok(Self { state: StateDir::new(state_dir), program: None, database: None })
     }
 
     /// Starts the daemon from `program`, such as the `ostler` binary, for a caller that cannot call [`crate::enter`].
@@ -75,6 +79,14 @@ impl Client {
             .cannot("reach the daemon")
     }
 
+    fn ask(&self, connection: &Connection, request: &Request) -> io::Result<()> {
+        // A daemon of any version must understand these two.
+        let database = self.database.clone().filter(|_| !matches!(request, Request::Status | Request::Shutdown { .. }));
+        let stream = connection.0.get_ref();
+        database.map_or(Ok(()), |database| send(stream, &Request::Database(database)))?;
+        send(stream, request)
+    }
+
     pub fn call<Reply: DeserializeOwned>(&self, request: &Request) -> Result<Reply> {
         self.stream(&mut (), |()| request, |(), (), _| Ok(()))
     }
@@ -98,7 +110,7 @@ impl Client {
         let mut tries = 0;
         loop {
             let mut connection = self.connect()?;
-            let mut next = send(connection.0.get_ref(), request(place).borrow()).and_then(|()| connection.receive());
+            let mut next = self.ask(&connection, request(place).borrow()).and_then(|()| connection.receive());
             // A socket that is closed with data unread resets its peer.
             let unread = matches!(&next, Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset));
             let error = loop {

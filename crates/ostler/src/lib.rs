@@ -8,7 +8,7 @@ mod client;
 pub mod kit;
 
 pub use client::{Client, Connection, Remote};
-pub use ostler_core::{Error, ErrorKind, Name, Result, api, documents, event, turn};
+pub use ostler_core::{Error, ErrorKind, Name, Result, api, documents, event, pool, turn};
 
 /// Returns at once, unless this process was started as one of Ostler's own; then it never returns.
 pub fn enter() {

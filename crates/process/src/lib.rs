@@ -16,6 +16,7 @@ mod launcher;
 mod link;
 mod mask;
 pub mod os;
+pub mod place;
 pub mod protocol;
 pub mod sandbox;
 pub mod service;

@@ -52,6 +52,11 @@ pub const KEYS: &[Key] = &[
     key("budget.dollars.daily", DOLLARS, "Spend from local midnight."),
     key("budget.dollars.cumulative", DOLLARS, "Spend for all time."),
     key(
+        "budget.pool",
+        ("name", parses::<crate::pool::PoolName>),
+        "A pool from `ostler pool create`, held beside its own limits.",
+    ),
+    key(
         "budget.breach_action",
         ("pause, stop, block, warn", parses::<Action>),
         "What happens at a limit. Only warn lets the spending go on. Default: pause.",

@@ -31,13 +31,18 @@ impl Supervisor {
         let last_day = self.status.breach_day;
         let standing = self.record_breaches();
         let new_day = last_day != Some(standing.day.date);
+        if new_day && self.is_paused_for_today() && standing.breaches.is_empty() && standing.pool.is_some() {
+            self.status.spawn.paused_by = Some(Pauser::Pool);
+        }
+        self.heed_pool(&standing);
         match standing.barred_by() {
             Some(breach) => self.curb(breach, &standing),
             None if new_day && self.is_paused_for_today() => self.thaw(Cause::BudgetRenewed),
             None => {}
         }
         self.hold();
-        let daily = self.is_paused_for_today() || standing.breaches.iter().any(|it| it.limit.scope == Scope::Daily);
+        let renews = |breach: &Breach| matches!(breach.limit.scope, Scope::Daily | Scope::Monthly);
+        let daily = self.is_paused_for_today() || standing.breaches.iter().chain(&standing.above).any(renews);
         if daily && self.run.as_ref().is_some_and(|run| run.midnight.is_none()) {
             let midnight = self.at(standing.day.ends.min(from_now(CLOCK_CHECK)), |this| {
                 if let Some(run) = &mut this.run {
@@ -62,20 +67,24 @@ impl Supervisor {
             if self.run.is_none() {
                 break;
             }
-            self.note(&format!("engine: {breach}; the action is {action}"));
-            self.emit(Event::BudgetBreach(BudgetBreach {
-                schema_version: Version,
-                instance: self.name.clone(),
-                run_id: self.status.run.to_string(),
-                excess: breach.into(),
-                action,
-                metering_source: self.metering(),
-                at: Timestamp::now(),
-            }));
+            self.announce(breach, action);
         }
         self.status.breaches.clone_from(&standing.breaches);
         self.status.breach_day = Some(standing.day.date);
         standing
+    }
+
+    pub(super) fn announce(&mut self, breach: Breach, action: Action) {
+        self.note(&format!("engine: {breach}; the action is {action}"));
+        self.emit(Event::BudgetBreach(BudgetBreach {
+            schema_version: Version,
+            instance: self.name.clone(),
+            run_id: self.status.run.to_string(),
+            excess: breach.into(),
+            action,
+            metering_source: self.metering(),
+            at: Timestamp::now(),
+        }));
     }
 
     fn curb(&mut self, breach: Breach, standing: &Standing) {
@@ -116,22 +125,32 @@ impl Supervisor {
     fn act_on_breach(&mut self) {
         let standing = self.account.standing();
         let Some(breach) = standing.barred_by().filter(|_| self.status.spawn.stop.is_none()) else { return };
-        let cause = Cause::BudgetExceeded(breach.into());
+        let by = match &standing.breaches[..] {
+            _ if breach.pool.is_some() => Pauser::Pool,
+            own if own.iter().all(|breach| breach.limit.scope == Scope::Daily) => Pauser::DailyLimit,
+            _ => Pauser::Budget,
+        };
+        self.halt(Cause::BudgetExceeded(breach.into()), standing.terms.budget.action == Action::Stop, by);
+    }
+
+    pub(super) fn can_freeze(&self) -> bool {
+        self.registration.manifest.pause.here() != Support::Unsupported
+            && self.registration.origin != Origin::Foreground
+    }
+
+    /// Freezes the agent, unless it is to be stopped or cannot be frozen.
+    pub(super) fn halt(&mut self, cause: Cause, stops: bool, by: Pauser) {
         if self.status.state == State::Starting && !self.awaits_readiness() {
             self.become_ready();
         }
-        let can_freeze = self.registration.manifest.pause.here() != Support::Unsupported
-            && self.registration.origin != Origin::Foreground
-            && self.status.state != State::Starting;
-        if standing.terms.budget.action == Action::Stop || !can_freeze {
+        if stops || !self.can_freeze() || self.status.state == State::Starting {
             let _ = self.stop(STOP_WINDOW, cause, None);
             return;
         }
         self.status.spawn.frozen = true;
         self.hold();
         if self.status.state == State::Running {
-            let only_daily = standing.breaches.iter().all(|breach| breach.limit.scope == Scope::Daily);
-            self.mark_paused(if only_daily { Pauser::DailyLimit } else { Pauser::Budget }, cause);
+            self.mark_paused(by, cause);
         }
     }
 
@@ -155,9 +174,11 @@ impl Supervisor {
 
     pub(super) fn over_budget(&self, verb: &str, breach: &Breach) -> Error {
         let wait = if breach.limit.scope == Scope::Daily { "wait for midnight, or " } else { "" };
-        ErrorKind::Conflict
-            .error(format!("cannot {verb} '{}': {breach}", self.name))
-            .hint(format!("{wait}to raise the limit {}", self.set_hint(&breach.limit.key(), "AMOUNT")))
+        let error = ErrorKind::Conflict.error(format!("cannot {verb} '{}': {breach}", self.name));
+        if breach.pool.is_some() {
+            return error;
+        }
+        error.hint(format!("{wait}to raise the limit {}", self.set_hint(&breach.limit.key(), "AMOUNT")))
     }
 
     /// Refuses a dollar limit that could not be held. A proxied call is priced, or refused, when it is made.
@@ -166,8 +187,12 @@ impl Supervisor {
         if proxied || terms.price_line(Tokens::default(), "").is_some() {
             return Ok(());
         }
-        Err(Error::failed(format!("{} cannot be held, since the usage of '{}' has no price", limit.key(), self.name))
-            .hint("set both cost.rate.input and cost.rate.output, or set model to one with a built-in price"))
+        Err(self.unpriced(&limit.key()))
+    }
+
+    pub(super) fn unpriced(&self, limit: &str) -> Error {
+        Error::failed(format!("{limit} cannot be held, since the usage of '{}' has no price", self.name))
+            .hint("set both cost.rate.input and cost.rate.output, or set model to one with a built-in price")
     }
 
     pub(super) fn mark_paused(&mut self, by: Pauser, cause: Cause) {

@@ -165,8 +165,8 @@ impl Supervisor {
             Some((model, run)) => Arc::from(run.masker.mask_str(&model)),
             None => terms.model.clone(),
         };
-        let (at, caller) = (at.as_microsecond(), self.account.caller().cloned());
-        let record = LineRecord { agent, caller, run, spawn, sequence, at, day, model, tokens, nanos, reused };
+        let (at, caller, pool) = (at.as_microsecond(), self.account.caller().cloned(), self.account.pool());
+        let record = LineRecord { agent, caller, pool, run, spawn, sequence, at, day, model, tokens, nanos, reused };
         self.unsaved.push(Change::Line(record));
         if self.status.state == State::Stopping {
             self.cut_stop_short();

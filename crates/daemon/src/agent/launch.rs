@@ -50,6 +50,7 @@ impl Supervisor {
             return Err(self.over_budget("start", breach));
         }
         self.check_price(&standing.terms, self.wants_meter())?;
+        self.check_pool("start")?;
         let mut notes = Vec::new();
         let plan = self.plan(env, None, &mut notes)?;
         let run = self.guest.as_ref().map_or_else(|| RunId(self.shared.new_id()), |guest| guest.run);

@@ -18,6 +18,7 @@ mod link;
 mod pause;
 mod plan;
 mod policy;
+mod pool;
 mod settings;
 mod store;
 mod turn;
@@ -107,6 +108,7 @@ impl Agent {
         let StoredAgent { id, name, registration, status, sealed, .. } = stored;
         let config = registration.config.over(&registration.manifest.delivery.defaults);
         let account = Arc::new(Account::load(id, &status, Terms::of(&config), &shared.ledger.lookup())?);
+        pool::join(shared, &account, &config)?;
         let agent = Self::new(shared, name, registration, status, account, None);
         agent.lock().adopt(sealed);
         agent.lock().adopt_guests()?;

@@ -78,6 +78,7 @@ impl Agent {
             let mut this = self.lock();
             this.check(Trigger::Resume, "resume")?;
             this.check_budget("resume")?;
+            this.check_pool("resume")?;
             let by_command = this.status.spawn.paused_by == Some(Pauser::Command);
             let command = this.registration.manifest.cooperative.clone().filter(|_| by_command);
             if command.is_none() && !this.status.spawn.frozen {

@@ -32,6 +32,7 @@ impl Supervisor {
         if self.guest.is_none() {
             self.account.set_terms(Terms::of(&self.config));
             self.store_changed();
+            self.change_pool();
         }
         self.enforce();
     }
@@ -46,6 +47,7 @@ impl Supervisor {
             None => return Ok(vec![format!("{key} was not set")]),
         }
         let terms = Terms::of(&config.over(&self.registration.manifest.delivery.defaults));
+        notes.extend(self.check_pool_config(key, &config, &terms)?);
         match self.check_price(&terms, self.metering() == MeteringSource::Observed) {
             Err(error) if self.status.run_is_open() => return Err(error),
             Err(error) if key.starts_with("budget.dollars.") => notes.push(format!("it cannot start yet: {error}")),

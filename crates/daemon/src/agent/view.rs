@@ -56,13 +56,15 @@ impl Supervisor {
             restart_at: status.restart_at.map(|at| format!("{at:.0}")),
             url: self.hosting.address().map(|address| format!("https://{address}/")),
             flawed_usage_lines: (status.flaws != LineFlaws::default()).then(|| status.flaws.clone()),
+            pool: self.pool(),
             warnings: self.warnings(&standing),
             budget: BudgetView::of(&standing.terms.budget, &standing.spent, standing.breaches),
         }
     }
 
     fn warnings(&self, standing: &Standing) -> Vec<String> {
-        let mut warnings: Vec<_> = standing.breaches.iter().map(ToString::to_string).collect();
+        let mut warnings: Vec<_> = standing.breaches.iter().chain(&standing.above).map(ToString::to_string).collect();
+        warnings.extend(standing.pool.iter().flat_map(|pool| &pool.hindrance).map(ToString::to_string));
         if let Some(breach) =
             self.status.ended_by.filter(|_| warnings.is_empty() && self.status.state != State::Registered)
         {

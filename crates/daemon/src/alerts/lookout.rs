@@ -121,11 +121,11 @@ impl Lookout {
             standing.spent.run = run.unwrap_or_default();
         }
         let reading = |&limit: &Limit| Reading {
-            budget: Breach { limit, observed: limit.observed(&standing.spent), needed: None },
+            budget: Breach { limit, observed: limit.observed(&standing.spent), needed: None, pool: None },
             period: match limit.scope {
                 Scope::PerRun => Period::Run(status.run),
                 Scope::Daily => Period::Day(standing.day.date),
-                Scope::Cumulative => Period::All,
+                Scope::Monthly | Scope::Cumulative => Period::All,
             },
         };
         standing.terms.budget.limits.iter().map(reading).collect()

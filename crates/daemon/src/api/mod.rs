@@ -7,6 +7,7 @@ mod connection;
 mod events;
 mod loads;
 mod logs;
+mod pools;
 mod report;
 mod store;
 pub mod watch;
@@ -61,11 +62,15 @@ async fn converse(fleet: Arc<Fleet>, stream: UnixStream, stopped: Arc<Notify>) {
     let caller = stream.peer_cred().ok().filter(|peer| peer.uid() == os::user()).map(|peer| peer.pid().unwrap_or(0));
     let (mut incoming, mut outgoing) = connection::split(stream);
     let answered = async {
-        let request: Request = incoming.receive().await?;
+        let (offered, request) = match incoming.receive().await? {
+            Request::Database(database) => (Some(database), incoming.receive().await?),
+            request => (None, request),
+        };
         let pid = caller.ok_or_else(|| Error::failed("this daemon belongs to another user"))?;
         if !request.only_reads() && fleet.supervises(pid) {
             return Err(Error::failed("a supervised process may not change anything").hint("run the command yourself"));
         }
+        pools::prepare(&fleet, offered.filter(|_| !fleet.supervises(pid)), &request).await?;
         let is_shutdown = matches!(request, Request::Shutdown { .. });
         let answered = answer(&fleet, request, pid, &mut incoming, &mut outgoing).await;
         if is_shutdown {
@@ -136,6 +141,9 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
         Request::ListSecrets => to.reply(secrets::names(&shared.state.secrets())?).await,
         Request::SetRoute { name, route } => to.reply(set_route(fleet, name, route).await?).await,
         Request::ListRoutes => to.reply(Routes { schema_version: Version, routes: shared.routes() }).await,
+        Request::Database(_) => Err(ErrorKind::Usage.error("a database's URL must be followed by a request")),
+        Request::ChangePool { name, change } => to.reply(pools::change(fleet, name, change).await?).await,
+        Request::ListPools { name } => to.reply(pools::list(fleet, name).await?).await,
         Request::BeginForeground(order) => to.reply(agents::begin_foreground(fleet, order, pid).await?).await,
         Request::WatchForeground { name, run } => match fleet.get(&name)?.watch_foreground(run, from.closed()).await {
             true => to.reply(()).await,
@@ -202,6 +210,7 @@ async fn shut_down(fleet: &Fleet, keep_agents: bool) -> Result<usize> {
     // A call that is left in flight is charged its worst case, which can be the whole rest of a budget.
     let calls = fleet.all().into_iter().map(|agent| async move { agent.calls_settled().await });
     let _ = tokio::time::timeout(STOP_WINDOW, JoinSet::from_iter(calls).join_all()).await;
+    fleet.shared.pools.sign_off().await;
     fleet.shared.service.quit();
     fleet.shared.ledger.close().await.map(|()| count)
 }

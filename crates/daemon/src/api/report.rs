@@ -10,6 +10,9 @@ use crate::fleet::Fleet;
 pub async fn report(fleet: &Fleet, query: ReportQuery) -> Result<SpendReport> {
     let ledger = &fleet.shared.ledger;
     let days = query.range(Day::of(Timestamp::now()).date)?;
+    if query.cluster {
+        return fleet.shared.pools.report(&query, days).await;
+    }
     let _ = ledger.flush().await;
     fleet.check_known(query.agent.as_ref())?;
     ledger

@@ -12,6 +12,7 @@ mod daemon;
 mod demo;
 mod events;
 mod inert;
+mod pool;
 mod reference;
 mod report;
 mod retention;
@@ -73,6 +74,9 @@ enum Command {
     /// Name a provider's URL and key once, for many agents
     #[command(subcommand)]
     Route(route::Command),
+    /// Hold many agents to one limit, on this machine or across a cluster
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Inspect or stop the background daemon, which starts by itself
     #[command(subcommand)]
     Daemon(daemon::Command),
@@ -116,6 +120,7 @@ fn run(command: Command) -> Result<()> {
         Command::Retention(args) => retention::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),
         Command::Route(command) => route::run(&Client::from_env()?, command),
+        Command::Pool(command) => pool::run(&Client::from_env()?, command),
         Command::Daemon(command) => daemon::run(&Client::from_env()?, command),
         Command::Reference => {
             output::write(reference::page(Cli::command()).as_bytes());

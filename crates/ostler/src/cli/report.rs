@@ -13,8 +13,8 @@ use super::{inert, output, when};
 /// It covers the last 30 days unless told otherwise. Days are local, and removed agents count.
 #[derive(clap::Args)]
 pub struct Args {
-    /// What a row stands for: any of agent, model, caller and day, with commas between
-    #[arg(long, value_name = "GROUPS", value_delimiter = ',', default_value = "agent")]
+    /// What a row stands for: any of agent, model, caller, day and node, with commas between
+    #[arg(long, value_name = "GROUPS", value_delimiter = ',', default_value = "agent", default_values_if("cluster", "true", ["node", "agent"]))]
     by: Vec<Group>,
     /// The first day: a date, or a time ago such as 7d
     #[arg(long, visible_alias = "since", value_name = "DAY", value_parser = day)]
@@ -31,6 +31,9 @@ pub struct Args {
     /// Only this agent
     #[arg(long, value_name = "NAME")]
     agent: Option<Name>,
+    /// The spend of every node, from the database at OSTLER_DATABASE_URL
+    #[arg(long)]
+    cluster: bool,
     /// Print a JSON document
     #[arg(long)]
     json: bool,
@@ -43,9 +46,9 @@ fn day(text: &str) -> Result<Date, String> {
     Ok(TimeZone::system().to_datetime(when::parse(text)?).date())
 }
 
-pub fn run(client: &Client, Args { by, from, to, days, all, agent, json, csv }: Args) -> Result<()> {
+pub fn run(client: &Client, Args { by, from, to, days, all, agent, cluster, json, csv }: Args) -> Result<()> {
     let (from, to) = if all { (Some(ALL_TIME.from), Some(ALL_TIME.to)) } else { (from, to) };
-    let report: SpendReport = client.call(&Request::Report(ReportQuery { by, from, to, days, agent }))?;
+    let report: SpendReport = client.call(&Request::Report(ReportQuery { by, from, to, days, agent, cluster }))?;
     if json {
         output::json(&report);
     } else if csv {

@@ -125,7 +125,7 @@ impl Supervisor {
         } else if ["metering.api_key", "metering.route"].iter().any(|key| values.contains_key(*key)) {
             let error = Error::failed("a provider key is set, but this agent's calls do not go through the meter");
             return Err(error.hint("unset metering.api_key and metering.route, or use an engine-observed adapter"));
-        } else if self.registration.origin == Origin::BuiltIn && self.config.budget().is_hard() {
+        } else if self.registration.origin == Origin::BuiltIn && self.account.is_held() {
             notes.push(
                 "its calls do not go through the meter, so its budget holds only if it prints usage lines".into(),
             );

@@ -123,7 +123,8 @@ fn limits(agent: &Instance) -> Vec<(Limit, u64)> {
 }
 
 fn nearest_limit(agent: &Instance) -> String {
-    Gauge::all(agent, Rate::default(), 0).into_iter().next().map_or("none".into(), |nearest| nearest.summary)
+    let otherwise = agent.pool.map_or("none".into(), |pool| format!("pool {pool}"));
+    Gauge::all(agent, Rate::default(), 0).into_iter().next().map_or(otherwise, |nearest| nearest.summary)
 }
 
 fn fleet_total(totals: &FleetTotals) -> String {
@@ -187,6 +188,7 @@ fn show(detail: &Detail) {
     fields.push(
         agent.budget.as_ref().map_or(("Limit", "none".into()), |it| ("At a limit", it.breach_action.to_string())),
     );
+    fields.extend(agent.pool.map(|pool| ("Pool", format!("{pool}; see `ostler pool show {pool}`"))));
     if let Some(context) = &agent.acp_context_usage {
         let [used, size] = [context.used, context.size].map(|tokens| tokens.map_or("?".into(), grouped));
         fields.push(("Context", format!("{used} of {size} tokens (the agent's own report; not billed)")));
