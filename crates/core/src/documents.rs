@@ -1,8 +1,9 @@
 //! The `--json` documents. Within a `schema_version`, fields are only added.
 
-use std::path::PathBuf;
+use std::{borrow::Cow, path::PathBuf};
 
 use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::skip_serializing_none;
 
@@ -36,13 +37,23 @@ impl<'de, const N: u32> Deserialize<'de> for Version<N> {
     }
 }
 
+impl<const N: u32> JsonSchema for Version<N> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("Version{N}").into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "integer", "const": N})
+    }
+}
+
 words! {
     pub enum EstimateLabel {
         Estimated = "estimated",
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     pub schema_version: Version<2>,
     pub totals: FleetTotals,
@@ -50,7 +61,7 @@ pub struct Fleet {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct FleetTotals {
     pub total_input_tokens: u64,
     pub total_output_tokens: u64,
@@ -81,7 +92,7 @@ impl Fleet {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub name: Name,
     pub kind: Name,
@@ -115,7 +126,7 @@ words! {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct BudgetView {
     pub per_run_limit: Option<u64>,
     pub per_run_remaining: Option<u64>,
@@ -170,7 +181,7 @@ impl BudgetView {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub cumulative_input_tokens: u64,
     pub cumulative_output_tokens: u64,
@@ -210,21 +221,21 @@ impl Usage {
 
 /// An ACP agent's own report of its context window. It is never billed.
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextUsage {
     pub used: Option<u64>,
     pub size: Option<u64>,
     pub cost: Option<ContextCost>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextCost {
     pub amount: String,
     pub currency: String,
 }
 
 /// Why an ACP agent's ledger is empty.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UsageGap {
     pub observed: String,
     pub sentinel: String,
@@ -232,13 +243,13 @@ pub struct UsageGap {
     pub notice: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigEntries {
     pub schema_version: Version<1>,
     pub entries: Vec<ConfigEntry>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigEntry {
     pub key: String,
     pub value: String,
@@ -255,12 +266,13 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     pub schema_version: Version<1>,
     pub instance: Name,
     pub stream: LogStream,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub text: String,
 }
@@ -306,17 +318,18 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Calls {
     pub schema_version: Version<1>,
     pub calls: Vec<Call>,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Call {
     pub id: u64,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub at: Timestamp,
     pub instance: Name,
     pub run_id: String,

@@ -3,7 +3,7 @@
 use std::io;
 
 use ostler_core::{
-    Context, Result,
+    Context, Name, Result,
     api::{LogPage, LogQuery, LogRecord},
     documents::LogStream,
     lifecycle::State,
@@ -14,7 +14,7 @@ use ostler_process::{
 };
 
 use super::connection::Outgoing;
-use crate::agent::Agent;
+use crate::{agent::Agent, fleet::Fleet};
 
 const PAGE_BYTES: usize = 256 << 10;
 
@@ -73,18 +73,28 @@ async fn off_thread<T: Send + 'static>(read: impl FnOnce() -> io::Result<T> + Se
 
 /// A follow ends once the agent is paused or its run is over.
 pub async fn send(agent: Agent, query: LogQuery, to: &mut Outgoing) -> Result<()> {
+    let is_active = |agent: &Agent| agent.peek().status().run_is_open() && agent.peek().status().state != State::Paused;
+    send_while(agent, query, is_active, to).await
+}
+
+/// A follow goes on through pauses and from run to run, until the agent is removed.
+pub async fn watch(fleet: &Fleet, name: &Name, query: LogQuery, to: &mut Outgoing) -> Result<()> {
+    send_while(fleet.get(name)?, query, |agent| fleet.get(name).is_ok_and(|now| now.is(agent)), to).await
+}
+
+async fn send_while(agent: Agent, query: LogQuery, holds: impl Fn(&Agent) -> bool, to: &mut Outgoing) -> Result<()> {
     let (stall, follow, mut changes) = (agent.peek().stall(), query.follow, agent.changes());
     let newest = [stall.log(), stall.notes()].map(|folder| ostler_process::journal::end(&folder).unwrap_or(0));
     let mut log = off_thread(move || Log::open(&stall, &query)).await?;
     loop {
         changes.mark_unchanged();
-        let is_active = agent.peek().status().run_is_open() && agent.peek().status().state != State::Paused;
+        let goes_on = follow && holds(&agent);
         let (page, more);
         ((page, more), log) = off_thread(move || Ok((log.page()?, log))).await?;
         // Without a follow, an agent that writes faster than the client reads must not keep it for ever.
         let has_all = !follow && page.end[0] >= newest[0] && page.end[1] >= newest[1];
         to.item(page).await?;
-        if has_all || !(more || (follow && is_active)) {
+        if has_all || !(more || goes_on) {
             return to.reply(()).await;
         }
         if !more {
