@@ -38,6 +38,10 @@ fn malformed(status: StatusCode, why: impl std::fmt::Display) -> Problem {
     Problem::refusal(status, why, "/api/v1/openapi.json describes the input")
 }
 
+fn no_answer() -> Problem {
+    Error::failed("the request got no answer").into()
+}
+
 impl Call {
     pub async fn read<Input: DeserializeOwned>(
         site: Arc<Site>,
@@ -111,7 +115,14 @@ impl Call {
                 Some(Frame::Item(_)) | None => {}
             }
         }
-        Err(Error::failed("the request got no answer").into())
+        Err(no_answer())
+    }
+
+    /// The item of a request that streams only one.
+    pub async fn item<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let mut first = None;
+        self.gather(request, |item| first.replace(item).is_some()).await?;
+        first.ok_or_else(no_answer)
     }
 
     pub async fn relay<T>(&self, request: Request) -> Result<Document<T>> {

@@ -8,7 +8,7 @@ use axum::{
     http::Method,
     routing::{MethodFilter, MethodRouter, on},
 };
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::RecursiveTransform};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -24,7 +24,7 @@ struct Operation {
     method: Method,
     path: &'static str,
     summary: &'static str,
-    input: fn(&mut SchemaGenerator) -> schemars::Schema,
+    input: fn(&mut SchemaGenerator) -> Schema,
     answer: fn(&mut SchemaGenerator) -> Value,
     route: MethodRouter<Arc<Site>>,
 }
@@ -99,10 +99,19 @@ impl Operation {
     }
 }
 
+/// A tagged variant is a `$ref` with the tag beside it. That is valid, but client generators would lose the tag.
+fn spell_out_tag(schema: &mut Schema) {
+    if schema.get("properties").is_some()
+        && let Some(reference) = schema.remove("$ref")
+    {
+        *schema = json_schema!({"allOf": [{"$ref": reference}, schema.clone()]});
+    }
+}
+
 pub fn openapi() -> Value {
     let mut inputs = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true).into_generator();
     let outputs = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-    let mut outputs = outputs.for_serialize().into_generator();
+    let mut outputs = outputs.for_serialize().with_transform(RecursiveTransform(spell_out_tag)).into_generator();
     let mut paths = Map::new();
     for operation in operations::all().0 {
         let path = paths.entry(operation.path).or_insert(json!({}));

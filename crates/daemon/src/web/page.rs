@@ -10,7 +10,7 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed! {
-    "index.html" "icon.svg" "base.css" "views.css" "main.js" "api.js" "dom.js" "format.js" "store.js" "parts.js"
+    "index.html" "icon.svg" "base.css" "views.css" "main.js" "api.js" "dom.js" "format.js" "store.js" "parts.js" "limits.js" "chart.js" "verbs.js"
     "fleet.js" "agent.js" "logs.js" "spend.js" "records.js" "config.js" "chat.js"
 };
 

@@ -1,19 +1,15 @@
 use std::path::PathBuf;
 
 use ostler_core::{
-    Error, ErrorKind, Name,
+    ErrorKind, Name,
     api::{Acted, Adapter, Detail, Report, Request, Verb},
-    documents::{ConfigEntries, Fleet},
+    documents::ConfigEntries,
     lifecycle::STOP_WINDOW,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Document, Nothing, Result};
-
-pub async fn list(call: Call, _: Nothing) -> Result<Document<Fleet>> {
-    call.relay(Request::List).await
-}
 
 pub async fn show(call: Call, _: Nothing) -> Result<Document<Detail>> {
     call.relay(Request::Show { name: call.name()? }).await
@@ -39,13 +35,8 @@ pub async fn register(call: Call, Registration { name, kind, manifest }: Registr
 }
 
 async fn act(call: &Call, verb: Verb) -> Result<Document<Acted>> {
-    let mut acted = Err(Error::failed("the agent did not answer"));
-    let keep = |report: Report| {
-        acted = report.result;
-        true
-    };
-    call.gather(Request::Act { names: vec![call.name()?], verb }, keep).await?;
-    Ok(acted?.into())
+    let report: Report = call.item(Request::Act { names: vec![call.name()?], verb }).await?;
+    Ok(report.result?.into())
 }
 
 #[derive(Deserialize, JsonSchema)]

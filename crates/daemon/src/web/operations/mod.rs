@@ -1,9 +1,11 @@
 //! What the HTTP API offers. Each operation only turns its input into a request of the control socket's.
 
 mod agents;
+mod fleet;
 mod records;
 mod turns;
 
+pub use fleet::glances;
 use ostler_core::api::{DaemonStatus, Request};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,7 +26,10 @@ pub struct Nothing {}
 #[rustfmt::skip]
 pub fn all() -> Table {
     let mut api = Table::default();
-    api.add("listAgents", "GET /api/v1/agents", "The fleet", agents::list);
+    api.add("listAgents", "GET /api/v1/agents", "The fleet", fleet::list);
+    api.add("getFleet", "GET /api/v1/fleet", "The fleet with rates and concerns, the most urgent first", fleet::glance);
+    api.add("streamFleet", "GET /api/v1/fleet/stream", "The same, and then what changes", fleet::stream);
+    api.add("getReport", "GET /api/v1/report", "Spend over a range of days", fleet::report);
     api.add("registerAgent", "POST /api/v1/agents", "Register an agent", agents::register);
     api.add("showAgent", "GET /api/v1/agents/{name}", "One agent", agents::show);
     api.add("removeAgent", "DELETE /api/v1/agents/{name}", "Remove an agent", agents::remove);
@@ -58,13 +63,10 @@ struct Status {
     #[serde(flatten)]
     daemon: DaemonStatus,
     access: Access,
-    /// The date where the daemon is, by which days are counted.
-    today: String,
 }
 
 async fn status(call: Call, _: Nothing) -> Result<Document<Status>> {
-    let today = jiff::ZonedDateTime::now().date().to_string();
-    Ok(Status { daemon: call.reply(Request::Status).await?, access: call.access, today }.into())
+    Ok(Status { daemon: call.reply(Request::Status).await?, access: call.access }.into())
 }
 
 async fn document(_: Call, _: Nothing) -> Result<Document<Value>> {

@@ -12,6 +12,9 @@ export class Refusal extends Error {
   }
 }
 
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Refusal ? error.message : "The daemon cannot be reached.");
+
 /** @param {string} token */
 export const keepToken = (token) => localStorage.setItem(TOKEN, token);
 
@@ -72,7 +75,7 @@ function visible(signal) {
  * @template T
  * @param {string} path
  * @param {AbortSignal} signal
- * @param {{ message: (data: T) => void, opened?: () => void, failed?: (error: unknown) => void }} on
+ * @param {{ message: (data: T) => void, opened?: () => Promise<void>, failed?: (error: unknown) => void }} on
  */
 export async function follow(path, signal, on) {
   /** @type {Record<string, string>} */
@@ -85,11 +88,12 @@ export async function follow(path, signal, on) {
     try {
       const response = await send(path, { signal: until, headers });
       failures = 0;
-      on.opened?.();
+      await on.opened?.();
       for await (const { id, isEnd, data } of events(response)) {
         if (id) headers["last-event-id"] = id;
         if (!isEnd && !signal.aborted) on.message(data);
       }
+      throw new Error("the stream ended");
     } catch (error) {
       if (!until.aborted) on.failed?.(error);
       if (error instanceof Refusal && error.status < 500) return;

@@ -1,9 +1,9 @@
 // Taking turns with an agent. A conversation goes on while another view is shown.
 
-import { agentPath, backOff, change, events, Refusal, send } from "./api.js";
+import { agentPath, backOff, change, events, explain, Refusal, send } from "./api.js";
 import { batched, h, patch } from "./dom.js";
 import { count, dollars, sentence } from "./format.js";
-import { empty, explain, toast } from "./parts.js";
+import { empty, toast } from "./parts.js";
 
 const REJOINS = 10;
 
@@ -56,14 +56,12 @@ async function take(name, conversation, turn) {
       }
       throw new Error("the stream broke off");
     } catch (error) {
-      if (turn.open.signal.aborted) return conclude(turn, { stop_reason: "cancelled", usage: UNMETERED, cut_short: null });
+      if (turn.open.signal.aborted) return turn.parts.push({ kind: "aside", text: "Cancelled" });
       if (error instanceof Refusal || !turn.mark || tries === REJOINS) throw error;
       await backOff(tries);
     }
   }
 }
-
-const UNMETERED = { input_tokens: 0, output_tokens: 0, cached_tokens: 0, metered: false };
 
 /** @param {Turn} turn @param {unknown} reaction */
 const react = (turn, reaction) => change("POST", `turns/${turn.id}`, reaction).catch((it) => toast(explain(it), "bad"));

@@ -20,8 +20,22 @@ export function dollars(micros) {
 /** @param {Api<"Dimension">} dimension @param {number} value */
 export const amount = (dimension, value) => (dimension === "dollars" ? dollars(value) : `${short(value)} tokens`);
 
+/** By the hour, in dollars if there is a price. @param {Api<"Rate">} rate */
+export function pace({ dollars_per_hour, tokens_per_hour }) {
+  return dollars_per_hour ? `${dollars(dollars_per_hour)}/h` : tokens_per_hour ? `${short(tokens_per_hour)} tokens/h` : NONE;
+}
+
+/** @param {Api<"Gauge">} [nearest] */
+export function timeLeft(nearest) {
+  const seconds = nearest?.seconds_left;
+  return nearest?.exhausted ? "Reached" : typeof seconds === "number" ? duration(seconds) : NONE;
+}
+
+/** @param {Api<"Usage">} usage */
+export const tokensOf = (usage) => usage.cumulative_input_tokens + usage.cumulative_output_tokens;
+
 /** @param {number} seconds */
-export function duration(seconds) {
+function duration(seconds) {
   const minutes = Math.round(seconds / 60);
   if (seconds < 60) return "under 1 min";
   if (minutes < 60) return `${minutes} min`;
@@ -45,6 +59,9 @@ export const day = times({ month: "short", day: "numeric", timeZone: "UTC" });
 
 /** @param {string} word */
 export const sentence = (word) => word.charAt(0).toUpperCase() + word.slice(1).replace(/[-_]/g, " ");
+
+/** A message of the daemon's, as a sentence. A config key keeps its letter case. @param {string} text */
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase());
 
 /** @param {number} number @param {string} noun */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

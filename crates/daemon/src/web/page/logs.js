@@ -1,9 +1,9 @@
 // An agent's log, live.
 
-import { agentPath, follow, withQuery } from "./api.js";
+import { agentPath, explain, follow, withQuery } from "./api.js";
 import { batched, h, icon, patch } from "./dom.js";
 import { clock, count, plural } from "./format.js";
-import { empty, explain, search } from "./parts.js";
+import { empty, search } from "./parts.js";
 
 const SHOWN = 1000;
 const SEARCHED = 100_000;

@@ -1,7 +1,6 @@
 // Pieces that several views show.
 
 /** @import { Child } from "./dom.js" */
-import { Refusal } from "./api.js";
 import { byId, h, icon } from "./dom.js";
 import { sentence } from "./format.js";
 
@@ -14,6 +13,12 @@ const TONES = { running: "good", starting: "busy", stopping: "busy", paused: "wa
 /** @param {Api<"State">} state */
 export const stateBadge = (state) => badge(TONES[state] ?? "", sentence(state));
 
+/** @param {Api<"Attention">} attention */
+export const toneOf = ({ concern }) => (concern === "near-limit" || concern === "warning" ? "warn" : "bad");
+
+/** @param {string} tone @param {string} text */
+export const notice = (tone, text) => h("div", `notice ${tone}`, icon("warning"), h("div", "", text));
+
 /** @param {string} label @param {string} value @param {Child} note @param {string} tone */
 export function stat(label, value, note, tone = "") {
   return h("div", "card stat", h("div", "label", label), h("div", `figure ${tone}`, value), h("div", "muted", note));
@@ -24,10 +29,13 @@ export function empty(title, text, ...commands) {
   return h("div", "empty", h("h2", "", title), h("p", "", text), commands.length > 0 && h("pre", "", commands.join("\n")));
 }
 
-/** A heading that starts with `>` is aligned right. @param {string[]} headings @param {Child[][]} rows */
+/**
+ * A heading with `>` in front is aligned right, and one with `~` is left out on a phone.
+ * @param {string[]} headings @param {Child[][]} rows
+ */
 export function table(headings, rows) {
-  const align = headings.map((heading) => (heading.startsWith(">") ? "number" : ""));
-  const head = headings.map((text, at) => h("th", { scope: "col", class: align[at] }, text.replace(">", "")));
+  const align = headings.map((heading) => `${heading.includes(">") ? "number" : ""} ${heading.includes("~") ? "wide" : ""}`);
+  const head = headings.map((text, at) => h("th", { scope: "col", class: align[at] }, text.replace(/^[>~]+/, "")));
   const body = rows.map((cells) => h("tr", "", ...cells.map((cell, at) => h("td", align[at], cell))));
   return h("div", { class: "scroll", tabindex: 0 }, h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)));
 }
@@ -50,12 +58,9 @@ export function search(label, changed) {
   return h("label", "search", icon("search"), input, h("kbd", { "aria-hidden": "true" }, "/"));
 }
 
-/** @param {unknown} error */
-export const explain = (error) => (error instanceof Refusal ? error.message : "The daemon cannot be reached.");
-
 /** An error stays until it is dismissed. @param {string} text @param {string} tone */
 export function toast(text, tone = "") {
-  const close = h("button", { type: "button", "aria-label": "Dismiss", onclick: () => shown.remove() }, "×");
+  const close = h("button", { type: "button", "aria-label": "Dismiss", onclick: () => byId("toasts").replaceChildren() }, "×");
   const shown = h("div", `toast ${tone}`, h("span", "", text), close);
   byId("toasts").replaceChildren(shown);
   if (!tone) setTimeout(() => shown.remove(), 6000);
