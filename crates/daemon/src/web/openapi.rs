@@ -8,7 +8,9 @@ use axum::{
     http::Method,
     routing::{MethodFilter, MethodRouter, on},
 };
-use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::RecursiveTransform};
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::RecursiveTransform,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 

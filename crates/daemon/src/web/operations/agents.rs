@@ -5,6 +5,8 @@ use ostler_core::{
     api::{Acted, Adapter, Detail, Report, Request, Verb},
     documents::ConfigEntries,
     lifecycle::STOP_WINDOW,
+    policy::Rule,
+    store::{self, Contents, PeerView},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -135,4 +137,16 @@ pub async fn set(call: Call, Setting { value }: Setting) -> Result<Document<Note
 
 pub async fn unset(call: Call, _: Nothing) -> Result<Document<Notes>> {
     configure(&call, None).await
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Callers {
+    peers: Vec<PeerView>,
+    rules: Vec<Rule>,
+}
+
+pub async fn callers(call: Call, _: Nothing) -> Result<Document<Callers>> {
+    let request = Request::Store { name: call.name()?, request: store::Request::Read { plaintext: false } };
+    let Contents { peers, rules, .. } = call.reply(request).await?;
+    Ok(Callers { peers, rules }.into())
 }

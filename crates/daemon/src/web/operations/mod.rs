@@ -43,6 +43,7 @@ pub fn all() -> Table {
     api.add("getConfig", "GET /api/v1/agents/{name}/config", "An agent's config, with secrets masked", agents::config);
     api.add("setConfig", "PUT /api/v1/agents/{name}/config/{key}", "Set a config key, such as a limit", agents::set);
     api.add("unsetConfig", "DELETE /api/v1/agents/{name}/config/{key}", "Unset a config key", agents::unset);
+    api.add("listCallers", "GET /api/v1/agents/{name}/callers", "An agent's peers, with their limits and spend, and its policy", agents::callers);
     api.add("ask", "POST /api/v1/agents/{name}/ask", "Take a turn, and wait for the whole reply", turns::ask);
     api.add("streamTurn", "POST /api/v1/agents/{name}/turns", "Take a turn; the Location header names it", turns::stream);
     api.add("reactToTurn", "POST /api/v1/turns/{id}", "Cancel a streamed turn, or answer its question", turns::react);

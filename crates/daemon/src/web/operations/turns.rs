@@ -1,5 +1,5 @@
 use ostler_core::{
-    Context, ErrorKind,
+    Context, ErrorKind, Name,
     api::Request,
     turn::{Ask, DEFAULT_SESSION, Mark, Outcome, Reaction, Update},
 };
@@ -18,6 +18,8 @@ pub struct Question {
     session: String,
     /// Cancel the turn after this long.
     timeout_secs: Option<u64>,
+    /// One of the agent's engines, in place of its default.
+    engine: Option<Name>,
     /// The `begun` of a turn that a restart of the daemon cut off, to follow it again from its start.
     rejoin: Option<Mark>,
 }
@@ -27,8 +29,8 @@ fn default_session() -> String {
 }
 
 fn request(call: &Call, question: Question, can_prompt: bool) -> Result<Request> {
-    let Question { message, session, timeout_secs, rejoin } = question;
-    let ask = Ask { session, message, can_prompt, timeout_secs, rejoin };
+    let Question { message, session, timeout_secs, engine, rejoin } = question;
+    let ask = Ask { session, message, can_prompt, timeout_secs, rejoin, engine, rollout: None };
     Ok(Request::Ask { name: call.name()?, ask, env: call.env() })
 }
 

@@ -27,7 +27,7 @@ const AT_A_LIMIT = {
 function heading({ instance }, detail) {
   const { name, state, kind, pid, restart_count } = instance;
   const verbs = verbsFor(instance).filter((verb) => verb !== "pause" || detail?.pause !== "unsupported");
-  const facts = [kind, pid && `pid ${pid}`, restart_count && plural(restart_count, "restart")];
+  const facts = [kind, instance.url, pid && `pid ${pid}`, restart_count && plural(restart_count, "restart")];
   const looks = { start: "primary", resume: "primary", stop: "danger", pause: "", restart: "" };
   return h(
     "div",
@@ -35,7 +35,7 @@ function heading({ instance }, detail) {
     h("a", { href: "#/", class: "button quiet back", "aria-label": "Back to the fleet" }, icon("back")),
     h("h1", "", name),
     stateBadge(state),
-    h("span", "muted", facts.filter(Boolean).join(" · ")),
+    h("span", "muted wrap", facts.filter(Boolean).join(" · ")),
     h("div", "actions", verbs.map((verb) => verbButton(name, verb, looks[verb]))),
   );
 }

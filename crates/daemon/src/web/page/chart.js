@@ -12,8 +12,8 @@ export const modelOf = (row) => row.model || "unknown model";
 
 /** A round step, of which `LINES` reach `most`. @param {number} most */
 function stepFor(most) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(most / LINES, 1)));
-  return ([1, 2, 3, 5].find((factor) => factor * power * LINES >= most) ?? 10) * power;
+  const power = 10 ** Math.floor(Math.log10(Math.max(most / LINES, 10)));
+  return ([1, 1.5, 2, 2.5, 3, 4, 5, 7.5].find((factor) => factor * power * LINES >= most) ?? 10) * power;
 }
 
 /**

@@ -82,7 +82,7 @@ function show(turn, draw) {
     "turn",
     h("div", "said", message),
     parts.map(({ kind, text }) => h("div", kind, text)),
-    open && question && h("div", "question", h("span", "", "Allow ", h("b", "", question.title), "?"), answer(false), answer(true)),
+    open && question && h("div", "question", h("span", "", "Allow ", h("b", "", question.title), "?"), h("div", "actions", answer(false), answer(true))),
     open && !question && h("div", "aside working", "Working…"),
   );
 }

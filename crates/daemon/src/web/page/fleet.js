@@ -12,7 +12,7 @@ import { verbButton, verbsFor } from "./verbs.js";
 
 /** Rows are drawn this many at a time, so that a large fleet is as quick as a small one. */
 const PAGE = 50;
-const HEADINGS = ["Agent", "State", "Nearest limit", "Rate", "Until limit", "Spent", "Action"];
+const HEADINGS = ["Agent", "State", "Nearest limit", "Rate", "Until limit", "Total spent", "Action"];
 
 /** @type {Record<string, (agent: Glance) => boolean>} */
 const FILTERS = {
@@ -30,11 +30,17 @@ function byUrgency(a, b) {
   return urgency || openness || (a.instance.name < b.instance.name ? -1 : 1);
 }
 
+/** The bar beside it has a limit's figures. @param {Api<"Attention">} attention @param {Api<"Gauge">} [nearest] */
+function brief({ concern, reason }, nearest) {
+  if (concern === "at-limit" && nearest?.exhausted) return "Its limit is used up";
+  return concern === "near-limit" ? "Close to a limit" : capital(reason);
+}
+
 /** @param {Glance} agent */
 function row({ instance, attention, limits: [nearest], rate }) {
   const { name, usage } = instance;
   const [verb] = verbsFor(instance);
-  const reason = attention && h("div", { class: `reason ${toneOf(attention)}`, title: attention.reason }, capital(attention.reason));
+  const reason = attention && h("div", { class: `reason ${toneOf(attention)}`, title: attention.reason }, brief(attention, nearest));
   const figure = (/** @type {string} */ label, /** @type {string} */ text) =>
     h("td", { class: text === NONE ? "number muted none" : "number", "data-label": label }, text);
   const tokens = tokensOf(usage);
@@ -55,12 +61,14 @@ function row({ instance, attention, limits: [nearest], rate }) {
 function overview(all, today) {
   const sum = (/** @type {(agent: Glance) => number} */ part) => all.reduce((total, agent) => total + part(agent), 0);
   const running = all.filter(FILTERS.Running).length;
-  const [worried, urgent] = [sum((it) => Number(FILTERS.Attention(it))), all[0]?.attention];
+  const [worried, urgent] = [all.filter(FILTERS.Attention), all[0]?.attention];
+  const concerns = [...Map.groupBy(worried, (agent) => agent.attention?.concern ?? "")];
+  const why = concerns.map(([concern, agents]) => `${count(agents.length)} ${concern.replace("-", " ")}`).join(", ");
   const soon = all.filter((agent) => typeof agent.limits[0]?.seconds_left === "number").length;
   const tokens = today ? `${short(today.input_tokens + today.output_tokens)} tokens` : "…";
   return [
     stat("Running", count(running), `of ${plural(all.length, "agent")}`),
-    stat("Need attention", count(worried), urgent ? `${all[0].instance.name} first` : "All is well", urgent ? toneOf(urgent) : ""),
+    stat("Need attention", count(worried.length), why || "All is well", urgent ? toneOf(urgent) : ""),
     stat("Spend rate", `${dollars(sum((it) => it.rate.dollars_per_hour))}/h`, soon ? `${count(soon)} heading for a limit` : "Last 5 minutes"),
     stat("Spent today", dollars(today?.dollars), today?.unpriced_tokens ? `${tokens}, some unpriced` : tokens),
   ];

@@ -14,7 +14,7 @@ export const short = numbers({ notation: "compact", maximumFractionDigits: 1 });
 /** No amount but zero reads as $0.00. @param {number | null | undefined} micros */
 export function dollars(micros) {
   if (micros === null || micros === undefined) return NONE;
-  return (micros >= 1e6 ? CENTS : micros >= 1e4 ? FINE : FINEST)(micros / 1e6);
+  return (micros >= 1e5 ? CENTS : micros >= 1e3 ? FINE : FINEST)(micros / 1e6);
 }
 
 /** @param {Api<"Dimension">} dimension @param {number} value */
@@ -36,7 +36,7 @@ export const tokensOf = (usage) => usage.cumulative_input_tokens + usage.cumulat
 
 /** @param {number} seconds */
 function duration(seconds) {
-  const minutes = Math.round(seconds / 60);
+  const minutes = Math.floor(seconds / 60);
   if (seconds < 60) return "under 1 min";
   if (minutes < 60) return `${minutes} min`;
   if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;

@@ -8,11 +8,15 @@ import { toast } from "./parts.js";
 /** @type {Record<string, string>} */
 const PERIODS = { daily: "per day", "per-run": "per run", cumulative: "in total", monthly: "per month" };
 
-/** @param {Pick<Api<"Gauge">, "dimension" | "limit" | "used" | "percent"> & { scope: string }} gauge */
-export function bar({ scope, dimension, limit, used, percent }) {
+/** @param {Api<"Limit">} limit */
+export const inWords = ({ scope, dimension, limit }) => `${amount(dimension, limit)} ${PERIODS[scope]}`;
+
+/** @param {Api<"Limit"> & { used: number, percent: number }} gauge */
+export function bar(gauge) {
+  const { dimension, used, percent } = gauge;
   const tone = percent === 100 ? "bad" : percent >= 80 ? "warn" : "";
   const spent = dimension === "dollars" ? dollars(used) : short(used);
-  const of = ` of ${amount(dimension, limit)} ${PERIODS[scope]}`;
+  const of = ` of ${inWords(gauge)}`;
   const meter = { class: "track", role: "meter", "aria-label": spent + of, "aria-valuenow": percent };
   return h(
     "div",

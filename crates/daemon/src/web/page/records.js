@@ -2,7 +2,8 @@
 
 import { agentPath, explain, follow, get, withQuery } from "./api.js";
 import { batched, h, patch } from "./dom.js";
-import { amount, count, dollars, moment, NONE, sentence } from "./format.js";
+import { amount, count, dollars, moment, NONE, sentence, tokensOf } from "./format.js";
+import { inWords } from "./limits.js";
 import { badge, empty, stateBadge, table } from "./parts.js";
 import { liveTab } from "./store.js";
 
@@ -17,7 +18,7 @@ function callRow(call) {
   const marks = [call.caller && `for ${call.caller}`, call.estimated && "estimated", call.lowered_cap && "cap lowered"];
   return [
     time(call.at),
-    [h("span", "wrap", call.model || call.path), h("div", "reason muted", marks.filter(Boolean).join(" · "))],
+    [h("span", "wrap", call.model || call.path), h("div", "reason narrow", time(call.at)), h("div", "reason muted", marks.filter(Boolean).join(" · "))],
     count(call.input_tokens),
     count(call.output_tokens),
     dollars(call.dollars),
@@ -35,7 +36,7 @@ export const calls = liveTab(
 );
 
 /** @param {Api<"Excess">} breach */
-const excess = ({ dimension, observed, limit, scope }) => `${amount(dimension, observed)} spent of the ${scope} limit, ${amount(dimension, limit)}`;
+const excess = (breach) => `${amount(breach.dimension, breach.observed)} spent of ${inWords(breach)}`;
 
 /** @param {Api<"Cause">} cause */
 function because(cause) {
@@ -78,7 +79,37 @@ export function events(name, signal) {
   return view;
 }
 
+/** @param {Api<"PeerView">} peer */
+function peerRow({ alias, fingerprint, limits, rate, usage }) {
+  const bounds = [...limits.map(inWords), ...(rate ? [`${count(rate)} requests a minute`] : [])];
+  return [
+    h("b", "wrap", alias),
+    h("code", { class: "muted", title: fingerprint }, `${fingerprint.slice(0, 20)}…`),
+    bounds.length > 0 ? bounds.map((bound) => h("div", "", bound)) : h("span", "muted", "No limit"),
+    count(tokensOf(usage)),
+    dollars(usage.cumulative_dollars),
+  ];
+}
+
+/** @param {Api<"Rule">} rule */
+const ruleRow = ({ effect, caller, action, resource }) => [
+  badge(effect === "allow" ? "good" : "bad", sentence(effect)),
+  ...[caller, action, resource].map((text) => h("code", "wrap", text)),
+];
+
 export const callers = liveTab(
-  async () => 1,
-  () => empty("No callers", "Pair"),
+  (name, signal) => /** @type {Promise<Api<"Callers">>} */ (get(`${agentPath(name)}/callers`, signal)),
+  ({ peers, rules }, name) => {
+    const allow = `ostler policy allow ${name} --caller ALIAS ask`;
+    if (peers.length === 0) {
+      return empty("No callers yet", "Pair one with its certificate, then let it ask.", `ostler peer add ${name} ALIAS --cert FILE`, allow);
+    }
+    return [
+      table(["Caller", "~Key", "Limits", ">~Tokens", ">Spent"], peers.map(peerRow)),
+      h("div", "toolbar ruled", h("h2", "", "Policy")),
+      rules.length > 0
+        ? table(["Effect", "Caller", "Action", "Resource"], rules.map(ruleRow))
+        : empty("Nothing is allowed yet", "A caller may do only what a rule allows.", allow),
+    ];
+  },
 );
