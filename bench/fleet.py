@@ -7,6 +7,7 @@ It needs Playwright for Python, and chromium on the PATH.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -64,19 +65,20 @@ def fill(p: Ostler, agents: int, rows: int) -> None:
             db.execute("INSERT OR IGNORE INTO totals SELECT * FROM earlier")
 
 
-def api(p: Ostler, url: str, token: str) -> Figures:
-    def get(path: str) -> float:
+def api(url: str, token: str) -> Figures:
+    def get(path: str) -> bytes:
         request = urllib.request.Request(url + path, headers={"authorization": f"Bearer {token}"})
-        return median_ms(lambda: urllib.request.urlopen(request).read())
+        return bytes(urllib.request.urlopen(request).read())
 
-    assert len(json.loads(p.run("report", "--by", "day", "--json").stdout)["rows"]) == DAYS
-    return {
-        "fleet ms": get("/api/v1/agents"),
-        "with rates ms": get("/api/v1/fleet"),
-        "metrics ms": get("/metrics"),
-        "30-day report ms": get("/api/v1/report?by=day,model"),
-        "by command ms": median_ms(lambda: p.run("report", "--by", "agent", "--json")),
+    assert len(json.loads(get("/api/v1/report?by=day"))["rows"]) == DAYS
+    paths = {
+        "fleet ms": "/api/v1/agents",
+        "with rates ms": "/api/v1/fleet",
+        "metrics ms": "/metrics",
+        "30-day report ms, by day and model": "/api/v1/report?by=day,model",
+        "by agent": "/api/v1/report?by=agent",
     }
+    return {label: median_ms(functools.partial(get, path)) for label, path in paths.items()}
 
 
 def on_screen_ms(p: Ostler, page: Page, selector: str, steps: list[tuple[str, str]]) -> float:
@@ -124,7 +126,7 @@ def main(agents: int = 1000, rows: int = 10_000_000) -> None:
         fill(p, agents, rows)
         opened = json.loads(p.run("ui", "--json").stdout)
         time.sleep(3)
-        report("API", api(p, opened["url"], opened["token"]))
+        report("API", api(opened["url"], opened["token"]))
         report("page", browse(p, opened["link"], opened["url"]))
         time.sleep(2)
         report("unwatched", idle_cost(p.own_pids()))
