@@ -7,7 +7,7 @@ from support.driver import until, usage_line
 from support.metered import chat
 from support.web import HOSTILE, Web, register_acp
 
-pytest_plugins = ["support.web", "support.metered"]
+pytest_plugins = ["support.web", "support.metered", "support.cluster"]
 
 SPELT_OUT = HOSTILE.replace("\x1b", "\\u{1b}")
 RATES = {"cost.rate.input": 1000, "cost.rate.output": 1000}
@@ -96,7 +96,7 @@ def test_the_buttons_drive_an_agent_and_change_its_limit(ostler, page):
     assert ostler.show("a")["budget"]["daily_limit"] == 40
     press(page, "Change limit")
     press(page, "Remove limit")
-    shown(page, "No limit is set")
+    shown(page, "No limit of its own")
     press(page, "Stop a")
     ostler.wait_for("a", "stopped")
 
@@ -231,3 +231,48 @@ def test_every_view_fits_a_phone(ostler, page):
         expect(page.locator(part).first).to_be_visible()
         widths = page.locator("html, .card").evaluate_all("all => all.map(it => it.scrollWidth - it.clientWidth)")
         assert max(widths) == 0, view
+
+
+def test_a_pool_of_one_machine_appears(ostler, page):
+    page.get_by_role("link", name="Pools").click()
+    shown(page, "ostler pool create")
+    ostler("pool", "create", "team", "--tokens", 100)
+    ostler.start("a", "exec cat", {"budget.pool": "team"})
+    ostler("agent", "send", "a", usage_line(0, 25, 0))
+    expect(page.get_by_role("meter", name="25 of 100 tokens in total")).to_be_visible()
+    page.get_by_role("link", name="a", exact=True).click()
+    shown(page, "It draws on the pool team")
+
+
+def test_with_a_database_all_nodes_are_shown(browser, nodes, provider):
+    here, there = nodes(2)
+    here("pool", "create", "team", "--tokens", 100_000)
+    here.join(provider, name="near").send()
+    far = there.join(provider, name="far")
+    web = Web(here)
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(web.link)
+        page.get_by_role("link", name="Spend").click()
+        expect(page.get_by_role("button", name="All nodes")).to_be_visible()
+        far.send()
+        expect(page.locator("tbody td:first-child")).to_have_text(["far", "near", "Total"])
+        press(page, "Node")
+        expect(page.locator("tbody td:first-child")).to_have_text(["n0", "n1", "Total"])
+        press(page, "This node")
+        expect(page.locator("tbody td:first-child")).to_have_text(["near", "Total"])
+        page.get_by_role("link", name="Pools").click()
+        shown(page, "Shared by all nodes")
+        shown(page, "2 nodes")
+        assert [pool["name"] for pool in web.get("pools")["pools"]] == ["team"]
+        here.link.state = "refusing"
+        shown(page, "Pools cannot be shown")
+        assert "canary-password" not in page.content()
+
+
+def test_the_file_that_ui_hands_to_the_browser_leads_to_the_page(ostler, browser):
+    ostler("ui", env={"PATH": "/nowhere"})
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto((ostler.state / "open-page.html").as_uri(), wait_until="commit")
+        shown(page, "No agents yet")

@@ -20,7 +20,11 @@ impl Exchange {
         let ((sent, pieces), (messages, received)) = (mpsc::channel(1), mpsc::channel(8));
         tokio::spawn(async move {
             let (mut from, mut to) = (Incoming::Local(received), Outgoing::Local(sent));
-            if let Err(error) = super::answer(&fleet, request, 0, &mut from, &mut to).await {
+            let answered = async {
+                super::pools::prepare(&fleet, None, &request).await?;
+                super::answer(&fleet, request, 0, &mut from, &mut to).await
+            };
+            if let Err(error) = answered.await {
                 to.fail(error).await;
             }
             fleet.shared.worked.notify_one();

@@ -38,10 +38,6 @@ fn malformed(status: StatusCode, why: impl std::fmt::Display) -> Problem {
     Problem::refusal(status, why, "/api/v1/openapi.json describes the input")
 }
 
-fn no_answer() -> Problem {
-    Error::failed("the request got no answer").into()
-}
-
 impl Call {
     pub async fn read<Input: DeserializeOwned>(
         site: Arc<Site>,
@@ -100,36 +96,43 @@ impl Call {
         Ok(Exchange::begin(self.site.fleet.clone(), request))
     }
 
-    /// Hands each item to `wants_more`. Returns the reply as JSON, or `null` if it was not waited for.
+    /// Hands each item, as JSON, to `wants_more`. Returns the reply as JSON, or `null` if it was not waited for.
+    async fn run(&self, request: Request, mut wants_more: impl FnMut(String) -> Result<bool>) -> Result<String> {
+        let mut exchange = self.begin(request)?;
+        while let Some(piece) = exchange.pieces.recv().await {
+            let goes_on = match piece {
+                Some(Frame::Item(item)) => wants_more(item)?,
+                Some(Frame::Reply(reply)) => return Ok(reply),
+                Some(Frame::Error(error)) => return Err(error.into()),
+                None => true,
+            };
+            if !goes_on {
+                return Ok("null".into());
+            }
+        }
+        Err(Error::failed("the request got no answer").into())
+    }
+
     pub async fn gather<Item: DeserializeOwned>(
         &self,
         request: Request,
         mut wants_more: impl FnMut(Item) -> bool,
     ) -> Result<String> {
-        let mut exchange = self.begin(request)?;
-        while let Some(piece) = exchange.pieces.recv().await {
-            match piece {
-                Some(Frame::Item(item)) if !wants_more(parse(&item)?) => return Ok("null".into()),
-                Some(Frame::Reply(reply)) => return Ok(reply),
-                Some(Frame::Error(error)) => return Err(error.into()),
-                Some(Frame::Item(_)) | None => {}
-            }
-        }
-        Err(no_answer())
+        self.run(request, |item| Ok(wants_more(parse(&item)?))).await
     }
 
-    /// The item of a request that streams only one.
-    pub async fn item<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+    /// The item, as JSON, of a request that streams only one.
+    pub async fn item(&self, request: Request) -> Result<String> {
         let mut first = None;
-        self.gather(request, |item| first.replace(item).is_some()).await?;
-        first.ok_or_else(no_answer)
+        self.run(request, |item| Ok(first.replace(item).is_none())).await?;
+        Ok(first.unwrap_or_default())
     }
 
     pub async fn relay<T>(&self, request: Request) -> Result<Document<T>> {
-        self.gather(request, |()| true).await.map(Document::written)
+        self.run(request, |_| Ok(true)).await.map(Document::written)
     }
 
     pub async fn reply<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        Ok(parse(&self.gather(request, |()| true).await?)?)
+        Ok(parse(&self.run(request, |_| Ok(true)).await?)?)
     }
 }

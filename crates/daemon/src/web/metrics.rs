@@ -8,9 +8,10 @@ use axum::{
 };
 use ostler_core::{
     Context,
+    api::Request,
     budget::{Dimension, Limit},
     lifecycle::State,
-    watch::{self, Concern, Glance},
+    watch::{self, Concern, FleetUpdate, Glance},
 };
 use prometheus_client::{
     collector::Collector,
@@ -26,9 +27,9 @@ use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
 use super::{
-    answers::Answer,
+    answers::{Answer, parse},
     call::{Call, Result},
-    operations::{Nothing, glances},
+    operations::Nothing,
 };
 
 /// Labels beside the agent's name, and the value.
@@ -112,7 +113,8 @@ pub struct Exposition(String);
 
 pub async fn scrape(call: Call, _: Nothing) -> Result<Exposition> {
     let (mut registry, mut text) = (Registry::with_prefix("ostler"), String::new());
-    registry.register_collector(Box::new(Snapshot(glances(&call).await?.agents)));
+    let fleet: FleetUpdate = parse(&call.item(Request::Watch { follow: false }).await?)?;
+    registry.register_collector(Box::new(Snapshot(fleet.agents)));
     prometheus_text::encode(&mut text, &registry).cannot("write the metrics")?;
     Ok(Exposition(text))
 }

@@ -10,8 +10,9 @@ macro_rules! embed {
 }
 
 const FILES: &[(&str, &str)] = embed! {
-    "index.html" "icon.svg" "base.css" "views.css" "main.js" "api.js" "dom.js" "format.js" "store.js" "parts.js" "limits.js" "chart.js" "verbs.js"
-    "fleet.js" "agent.js" "logs.js" "spend.js" "records.js" "config.js" "chat.js"
+    "index.html" "icon.svg" "base.css" "controls.css" "parts.css" "fleet.css" "agent.css" "spend.css"
+    "main.js" "api.js" "store.js" "dom.js" "format.js" "parts.js" "limits.js" "verbs.js"
+    "fleet.js" "pools.js" "spend.js" "chart.js" "agent.js" "logs.js" "chat.js" "records.js" "config.js"
 };
 
 pub fn file(path: &str) -> Option<Response> {

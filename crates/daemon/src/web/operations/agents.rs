@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Document, Nothing, Result};
+use crate::web::answers::parse;
 
 pub async fn show(call: Call, _: Nothing) -> Result<Document<Detail>> {
     call.relay(Request::Show { name: call.name()? }).await
@@ -37,7 +38,7 @@ pub async fn register(call: Call, Registration { name, kind, manifest }: Registr
 }
 
 async fn act(call: &Call, verb: Verb) -> Result<Document<Acted>> {
-    let report: Report = call.item(Request::Act { names: vec![call.name()?], verb }).await?;
+    let report: Report = parse(&call.item(Request::Act { names: vec![call.name()?], verb }).await?)?;
     Ok(report.result?.into())
 }
 

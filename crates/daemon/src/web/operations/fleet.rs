@@ -5,6 +5,7 @@ use ostler_core::{
     ErrorKind, Name,
     api::Request,
     documents::Fleet,
+    pool::Pools,
     report::{ReportQuery, SpendReport},
     watch::FleetUpdate,
 };
@@ -18,12 +19,8 @@ pub async fn list(call: Call, _: Nothing) -> Result<Document<Fleet>> {
     call.relay(Request::List).await
 }
 
-pub async fn glances(call: &Call) -> Result<FleetUpdate> {
-    call.item(Request::Watch { follow: false }).await
-}
-
 pub async fn glance(call: Call, _: Nothing) -> Result<Document<FleetUpdate>> {
-    Ok(glances(&call).await?.into())
+    call.item(Request::Watch { follow: false }).await.map(Document::written)
 }
 
 pub async fn stream(call: Call, _: Nothing) -> Result<Feed<FleetUpdate>> {
@@ -45,11 +42,18 @@ pub struct Range {
     /// How many days, if `from` is not given: 30, by default.
     days: Option<u16>,
     agent: Option<Name>,
+    /// Every node's spend, from the database.
+    #[serde(default)]
+    cluster: bool,
 }
 
-pub async fn report(call: Call, Range { by, from, to, days, agent }: Range) -> Result<Document<SpendReport>> {
+pub async fn report(call: Call, Range { by, from, to, days, agent, cluster }: Range) -> Result<Document<SpendReport>> {
     let groups = by.iter().flat_map(|by| by.split_terminator(','));
     let by =
         groups.map(|group| group.parse().map_err(|why| ErrorKind::Usage.error(why).into())).collect::<Result<_>>()?;
-    call.relay(Request::Report(ReportQuery { by, from, to, days, agent })).await
+    call.relay(Request::Report(ReportQuery { by, from, to, days, agent, cluster })).await
+}
+
+pub async fn pools(call: Call, _: Nothing) -> Result<Document<Pools>> {
+    call.relay(Request::ListPools { name: None }).await
 }

@@ -5,7 +5,6 @@ mod fleet;
 mod records;
 mod turns;
 
-pub use fleet::glances;
 use ostler_core::api::{DaemonStatus, Request};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,6 +29,7 @@ pub fn all() -> Table {
     api.add("getFleet", "GET /api/v1/fleet", "The fleet with rates and concerns, the most urgent first", fleet::glance);
     api.add("streamFleet", "GET /api/v1/fleet/stream", "The same, and then what changes", fleet::stream);
     api.add("getReport", "GET /api/v1/report", "Spend over a range of days", fleet::report);
+    api.add("listPools", "GET /api/v1/pools", "The pools, and the nodes if there is a database", fleet::pools);
     api.add("registerAgent", "POST /api/v1/agents", "Register an agent", agents::register);
     api.add("showAgent", "GET /api/v1/agents/{name}", "One agent", agents::show);
     api.add("removeAgent", "DELETE /api/v1/agents/{name}", "Remove an agent", agents::remove);

@@ -36,7 +36,11 @@ function heading({ instance }, detail) {
     h("h1", "", name),
     stateBadge(state),
     h("span", "muted wrap", facts.filter(Boolean).join(" · ")),
-    h("div", "actions", verbs.map((verb) => verbButton(name, verb, looks[verb]))),
+    h(
+      "div",
+      "actions",
+      verbs.map((verb) => verbButton(name, verb, looks[verb])),
+    ),
   );
 }
 
@@ -44,26 +48,38 @@ function heading({ instance }, detail) {
 function figures({ instance: { usage }, rate, limits }) {
   const run = usage.current_run_input_tokens + usage.current_run_output_tokens;
   const left = timeLeft(limits[0]);
-  const why = limits.length === 0 ? "No limit is set" : left === NONE ? "None is in sight" : "At the present rate";
+  const why = limits.length === 0 ? "No limit of its own" : left === NONE ? "None is in sight" : "At the present rate";
   return h(
     "div",
     "stats",
     stat("This run", dollars(usage.current_run_dollars), `${short(run)} tokens`),
     stat("All time", dollars(usage.cumulative_dollars), `${short(tokensOf(usage))} tokens`),
     stat("Spend rate", pace(rate), "Last 5 minutes"),
-    limits[0]?.exhausted ? stat("Until limit", left, "Raise the limit to go on", "bad") : stat("Until limit", left, why),
+    limits[0]?.exhausted
+      ? stat("Until limit", left, "Raise the limit to go on", "bad")
+      : stat("Until limit", left, why),
   );
 }
 
 /** @param {Api<"Glance">} agent */
 function budgets(agent) {
-  const { budget } = agent.instance;
+  const { budget, pool } = agent.instance;
   const onclick = () => editLimit(agent, agent.limits[0]);
   const inPlace = agent.limits.toSorted((a, b) => (a.key < b.key ? -1 : 1));
   return h(
     "section",
     "card limits",
-    h("div", "", h("h2", "", "Limits"), h("p", "muted", budget ? AT_A_LIMIT[budget.breach_action] : "It has none of its own.")),
+    h(
+      "div",
+      "",
+      h("h2", "", "Limits"),
+      h(
+        "p",
+        "muted",
+        budget ? AT_A_LIMIT[budget.breach_action] : "It has none of its own.",
+        pool && [" It draws on the pool ", h("a", { href: "#/pools", class: "busy" }, pool), "."],
+      ),
+    ),
     h("div", "bars", inPlace.map(bar)),
     mayChange() && h("button", { type: "button", class: "button", onclick }, budget ? "Change limit" : "Set a limit"),
   );
@@ -81,7 +97,9 @@ export function agent(name, signal) {
 
   function draw() {
     const glance = store.agents.get(name);
-    const offered = Object.keys(TABS).filter((tab) => (tab === "chat" ? detail?.takes_turns : true) && (mayChange() || !["chat", "config"].includes(tab)));
+    const offered = Object.keys(TABS).filter(
+      (tab) => (tab === "chat" ? detail?.takes_turns : true) && (mayChange() || !["chat", "config"].includes(tab)),
+    );
     const asked = location.hash.split("/")[3];
     const tab = glance && detail && (offered.includes(asked) ? asked : "logs");
     card.hidden = !tab;
@@ -92,13 +110,21 @@ export function agent(name, signal) {
     }
     if (!glance) {
       const back = h("a", { href: "#/", class: "busy" }, "Go back to the fleet");
-      return patch(top, h("div", "card", empty(`There is no agent named ${name}`, ["It may have been removed. ", back, "."])));
+      return patch(
+        top,
+        h("div", "card", empty(`There is no agent named ${name}`, ["It may have been removed. ", back, "."])),
+      );
     }
     const { attention, instance } = glance;
     const reasons = [...new Set([attention?.reason ?? [], instance.warnings ?? []].flat())].map(capital);
     const concern = attention && notice(toneOf(attention), reasons.join("\n"));
     patch(top, heading(glance, detail), h("div", { hidden: !concern }, concern), figures(glance), budgets(glance));
-    patch(tabs, offered.map((it) => h("a", { href: `#/agents/${name}/${it}`, "aria-current": it === tab && "page" }, sentence(it))));
+    patch(
+      tabs,
+      offered.map((it) =>
+        h("a", { href: `#/agents/${name}/${it}`, "aria-current": it === tab && "page" }, sentence(it)),
+      ),
+    );
   }
 
   watch(signal, draw);

@@ -44,7 +44,9 @@ export function chart(report, measure, show) {
       h("div", "", h("b", "", day(date)), h("b", "", show(sum(today)))),
       parts.map(({ name, place, value }) => h("div", "", key(place), h("span", "", name), show(value))),
     );
-    const blocks = parts.map(({ place, value }) => h("div", { class: `block c${place}`, style: `height: ${(100 * value) / step / LINES}%` }));
+    const blocks = parts.map(({ place, value }) =>
+      h("div", { class: `block c${place}`, style: `height: ${(100 * value) / step / LINES}%` }),
+    );
     const isNamed = (length - 1 - at) % Math.ceil(length / 5) === 0;
     return h("div", { class: "column", "data-day": isNamed && day(date) }, tip, blocks);
   });
@@ -52,7 +54,16 @@ export function chart(report, measure, show) {
   return h(
     "figure",
     "chart",
-    h("div", { class: "plot", role: "img", "aria-label": "Spend by day and model; the table has the figures" }, h("div", "axis", grid), h("div", "columns", columns)),
-    h("figcaption", "", series.map((name, place) => h("span", "", key(place), name))),
+    h(
+      "div",
+      { class: "plot", role: "img", "aria-label": "Spend by day and model; the table has the figures" },
+      h("div", "axis", grid),
+      h("div", "columns", columns),
+    ),
+    h(
+      "figcaption",
+      "",
+      series.map((name, place) => h("span", "", key(place), name)),
+    ),
   );
 }

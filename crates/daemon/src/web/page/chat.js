@@ -29,7 +29,8 @@ function apply(turn, update) {
     if (turn.mark) turn.parts = [];
     turn.mark = update.begun;
   } else if ("permission" in update) turn.question = update.permission;
-  else if (!("text" in update)) turn.parts.push({ kind: "aside", text: "note" in update ? update.note : update.activity });
+  else if (!("text" in update))
+    turn.parts.push({ kind: "aside", text: "note" in update ? update.note : update.activity });
   else if (last?.kind === "reply") last.text += update.text;
   else turn.parts.push({ kind: "reply", text: update.text });
 }
@@ -82,7 +83,14 @@ function show(turn, draw) {
     "turn",
     h("div", "said", message),
     parts.map(({ kind, text }) => h("div", kind, text)),
-    open && question && h("div", "question", h("span", "", "Allow ", h("b", "", question.title), "?"), h("div", "actions", answer(false), answer(true))),
+    open &&
+      question &&
+      h(
+        "div",
+        "question",
+        h("span", "", "Allow ", h("b", "", question.title), "?"),
+        h("div", "actions", answer(false), answer(true)),
+      ),
     open && !question && h("div", "aside working", "Working…"),
   );
 }

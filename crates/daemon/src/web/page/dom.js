@@ -8,11 +8,14 @@ const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
 const HIDDEN = /(?![\t\n])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
 
 /** Spells out control characters, as the command line does. @param {string} text */
-const printable = (text) => text.replaceAll("\r\n", "\n").replace(HIDDEN, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
+const printable = (text) =>
+  text.replaceAll("\r\n", "\n").replace(HIDDEN, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
 
 /** @param {Child[]} children @returns {Node[]} */
 function nodes(children) {
-  return children.flat().flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(printable(child)) : child));
+  return children
+    .flat()
+    .flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(printable(child)) : child));
 }
 
 /** @param {Element} element @param {string} name @param {Attributes[string]} value */

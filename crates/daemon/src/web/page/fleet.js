@@ -40,7 +40,8 @@ function brief({ concern, reason }, nearest) {
 function row({ instance, attention, limits: [nearest], rate }) {
   const { name, usage } = instance;
   const [verb] = verbsFor(instance);
-  const reason = attention && h("div", { class: `reason ${toneOf(attention)}`, title: attention.reason }, brief(attention, nearest));
+  const reason =
+    attention && h("div", { class: `reason ${toneOf(attention)}`, title: attention.reason }, brief(attention, nearest));
   const figure = (/** @type {string} */ label, /** @type {string} */ text) =>
     h("td", { class: text === NONE ? "number muted none" : "number", "data-label": label }, text);
   const tokens = tokensOf(usage);
@@ -49,10 +50,17 @@ function row({ instance, attention, limits: [nearest], rate }) {
     { "data-key": name },
     h("td", "", agentLink(name), reason || h("div", "reason muted", instance.kind)),
     h("td", "", stateBadge(instance.state)),
-    h("td", nearest ? "" : "muted none", nearest ? bar(nearest) : "No limit"),
+    h(
+      "td",
+      nearest ? "" : "muted none",
+      nearest ? bar(nearest) : instance.pool ? `In the pool ${instance.pool}` : "No limit",
+    ),
     figure("Rate", pace(rate)),
     figure("Until limit", timeLeft(nearest)),
-    figure("Spent", usage.cumulative_dollars ? dollars(usage.cumulative_dollars) : tokens ? `${short(tokens)} tokens` : NONE),
+    figure(
+      "Spent",
+      usage.cumulative_dollars ? dollars(usage.cumulative_dollars) : tokens ? `${short(tokens)} tokens` : NONE,
+    ),
     h("td", "number", verb && verbButton(name, verb, "quiet")),
   );
 }
@@ -69,7 +77,11 @@ function overview(all, today) {
   return [
     stat("Running", count(running), `of ${plural(all.length, "agent")}`),
     stat("Need attention", count(worried.length), why || "All is well", urgent ? toneOf(urgent) : ""),
-    stat("Spend rate", `${dollars(sum((it) => it.rate.dollars_per_hour))}/h`, soon ? `${count(soon)} heading for a limit` : "Last 5 minutes"),
+    stat(
+      "Spend rate",
+      `${dollars(sum((it) => it.rate.dollars_per_hour))}/h`,
+      soon ? `${count(soon)} heading for a limit` : "Last 5 minutes",
+    ),
     stat("Spent today", dollars(today?.dollars), today?.unpriced_tokens ? `${tokens}, some unpriced` : tokens),
   ];
 }
@@ -94,7 +106,12 @@ export function fleet(signal) {
     [sought, filter, shown] = [text.trim().toLowerCase(), chosen, rows];
     draw();
   };
-  const toolbar = h("div", "toolbar", search("Find an agent", (text) => narrow(text, filter, PAGE)), filters);
+  const toolbar = h(
+    "div",
+    "toolbar",
+    search("Find an agent", (text) => narrow(text, filter, PAGE)),
+    filters,
+  );
 
   function draw() {
     const all = [...store.agents.values()].sort(byUrgency);
@@ -103,12 +120,22 @@ export function fleet(signal) {
     stats.hidden = toolbar.hidden = all.length === 0;
     patch(stats, overview(all, today));
     /** @type {[string, (string | Node)[]][]} */
-    const options = Object.entries(FILTERS).map(([it, test]) => [it, [it, h("small", "", count(named.filter(test).length))]]);
-    patch(filters, choice("Show", options, filter, (chosen) => narrow(sought, chosen, PAGE)));
+    const options = Object.entries(FILTERS).map(([it, test]) => [
+      it,
+      [it, h("small", "", count(named.filter(test).length))],
+    ]);
+    patch(
+      filters,
+      choice("Show", options, filter, (chosen) => narrow(sought, chosen, PAGE)),
+    );
     if (all.length === 0) return patch(list, welcome());
     if (found.length === 0) return patch(list, empty("No agent matches", "Change the search, or choose All."));
     const head = HEADINGS.map((text, at) => h("th", { scope: "col", class: at > 2 && "number" }, h("span", "", text)));
-    const more = h("button", { type: "button", class: "button", onclick: () => narrow(sought, filter, shown * 2) }, "Show more");
+    const more = h(
+      "button",
+      { type: "button", class: "button", onclick: () => narrow(sought, filter, shown * 2) },
+      "Show more",
+    );
     patch(
       list,
       h("table", "fleet", h("thead", "", h("tr", "", head)), h("tbody", "", found.slice(0, shown).map(row))),

@@ -22,7 +22,11 @@ export const amount = (dimension, value) => (dimension === "dollars" ? dollars(v
 
 /** By the hour, in dollars if there is a price. @param {Api<"Rate">} rate */
 export function pace({ dollars_per_hour, tokens_per_hour }) {
-  return dollars_per_hour ? `${dollars(dollars_per_hour)}/h` : tokens_per_hour ? `${short(tokens_per_hour)} tokens/h` : NONE;
+  return dollars_per_hour
+    ? `${dollars(dollars_per_hour)}/h`
+    : tokens_per_hour
+      ? `${short(tokens_per_hour)} tokens/h`
+      : NONE;
 }
 
 /** @param {Api<"Gauge">} [nearest] */

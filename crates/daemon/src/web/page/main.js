@@ -5,14 +5,24 @@ import { keepToken } from "./api.js";
 import { byId, h, icon, patch } from "./dom.js";
 import { fleet } from "./fleet.js";
 import { badge, empty, notice } from "./parts.js";
+import { pools } from "./pools.js";
 import { allSpend } from "./spend.js";
 import { announce, connect, store, watch } from "./store.js";
 
 const THEME = "ostler.theme";
-const LINKS = { connecting: ["", "Connecting"], live: ["good", "Live"], lost: ["warn", "Reconnecting"], locked: ["", "Locked"] };
+const LINKS = {
+  connecting: ["", "Connecting"],
+  live: ["good", "Live"],
+  lost: ["warn", "Reconnecting"],
+  locked: ["", "Locked"],
+};
 
 /** @type {Record<string, { title: string, view: (signal: AbortSignal) => Node }>} */
-const SECTIONS = { "": { title: "Fleet", view: fleet }, spend: { title: "Spend", view: allSpend } };
+const SECTIONS = {
+  "": { title: "Fleet", view: fleet },
+  spend: { title: "Spend", view: allSpend },
+  pools: { title: "Pools", view: pools },
+};
 
 const root = document.documentElement;
 const [warning, content] = [h("div", "lost"), h("div")];
@@ -21,7 +31,9 @@ let [connection, view] = [new AbortController(), new AbortController()];
 let shown;
 
 function toggleTheme() {
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   root.dataset.theme = isDark ? "light" : "dark";
   localStorage.setItem(THEME, root.dataset.theme);
 }
@@ -29,30 +41,49 @@ function toggleTheme() {
 /** @param {string} section */
 function drawBar(section) {
   const [tone, word] = LINKS[store.link];
-  const links = Object.entries(SECTIONS).map(([path, { title }]) => h("a", { href: `#/${path}`, "aria-current": path === section && "page" }, title));
+  const links = Object.entries(SECTIONS).map(([path, { title }]) =>
+    h("a", { href: `#/${path}`, "aria-current": path === section && "page" }, title),
+  );
   patch(
     byId("bar"),
-    h("a", { href: "#/", class: "brand", "aria-label": "Ostler" }, h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }), h("span", "", "Ostler")),
+    h(
+      "a",
+      { href: "#/", class: "brand", "aria-label": "Ostler" },
+      h("img", { src: "icon.svg", alt: "", width: 26, height: 26 }),
+      h("span", "", "Ostler"),
+    ),
     h("nav", { "aria-label": "Sections" }, store.link !== "locked" && links),
     h(
       "div",
       "actions",
       store.status?.access === "read-only" && h("span", "muted", "Read-only"),
       h("span", { role: "status" }, badge(tone, word)),
-      h("button", { type: "button", class: "button quiet", "aria-label": "Switch between light and dark", onclick: toggleTheme }, icon("theme")),
+      h(
+        "button",
+        { type: "button", class: "button quiet", "aria-label": "Switch between light and dark", onclick: toggleTheme },
+        icon("theme"),
+      ),
     ),
   );
 }
 
 const locked = () =>
-  h("div", "card", empty("This page needs its link", "The token is missing, or has been replaced. This opens the page with the right one:", "ostler ui"));
+  h(
+    "div",
+    "card",
+    empty(
+      "This page needs its link",
+      "The token is missing, or has been replaced. This opens the page with the right one:",
+      "ostler ui",
+    ),
+  );
 
 function draw() {
   const [, first = "", name = ""] = location.hash.split("/");
   const section = Object.hasOwn(SECTIONS, first) ? first : "";
   const isAgent = first === "agents" && name !== "";
   drawBar(section);
-  const lost = "The daemon cannot be reached, so this may be out of date. If it was stopped, `ostler ui` starts it.";
+  const lost = "The daemon cannot be reached, so this may be out of date. If it was stopped, run “ostler ui”.";
   patch(warning, store.link === "lost" && notice("warn", lost));
   const worried = [...store.agents.values()].filter((it) => it.attention).length;
   document.title = `${worried ? `(${worried}) ` : ""}${isAgent ? name : SECTIONS[section].title} · Ostler`;

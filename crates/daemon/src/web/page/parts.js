@@ -26,7 +26,13 @@ export function stat(label, value, note, tone = "") {
 
 /** Says why there is nothing, and what to do. @param {string} title @param {Child} text @param {string[]} commands */
 export function empty(title, text, ...commands) {
-  return h("div", "empty", h("h2", "", title), h("p", "", text), commands.length > 0 && h("pre", "", commands.join("\n")));
+  return h(
+    "div",
+    "empty",
+    h("h2", "", title),
+    h("p", "", text),
+    commands.length > 0 && h("pre", "", commands.join("\n")),
+  );
 }
 
 /**
@@ -34,10 +40,16 @@ export function empty(title, text, ...commands) {
  * @param {string[]} headings @param {Child[][]} rows
  */
 export function table(headings, rows) {
-  const align = headings.map((heading) => `${heading.includes(">") ? "number" : ""} ${heading.includes("~") ? "wide" : ""}`);
+  const align = headings.map(
+    (heading) => `${heading.includes(">") ? "number" : ""} ${heading.includes("~") ? "wide" : ""}`,
+  );
   const head = headings.map((text, at) => h("th", { scope: "col", class: align[at] }, text.replace(/^[>~]+/, "")));
   const body = rows.map((cells) => h("tr", "", ...cells.map((cell, at) => h("td", align[at], cell))));
-  return h("div", { class: "scroll", tabindex: 0 }, h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)));
+  return h(
+    "div",
+    { class: "scroll", tabindex: 0 },
+    h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)),
+  );
 }
 
 /**
@@ -60,7 +72,11 @@ export function search(label, changed) {
 
 /** An error stays until it is dismissed. @param {string} text @param {string} tone */
 export function toast(text, tone = "") {
-  const close = h("button", { type: "button", "aria-label": "Dismiss", onclick: () => byId("toasts").replaceChildren() }, "×");
+  const close = h(
+    "button",
+    { type: "button", "aria-label": "Dismiss", onclick: () => byId("toasts").replaceChildren() },
+    "×",
+  );
   const shown = h("div", `toast ${tone}`, h("span", "", text), close);
   byId("toasts").replaceChildren(shown);
   if (!tone) setTimeout(() => shown.remove(), 6000);

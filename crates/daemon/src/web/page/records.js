@@ -14,11 +14,16 @@ const time = (at) => h("time", { datetime: at, class: "muted" }, moment(at));
 
 /** @param {Api<"Call">} call */
 function callRow(call) {
-  const outcome = call.outcome === "provider-error" ? `Error ${call.status}` : call.outcome === "ok" ? "OK" : sentence(call.outcome);
+  const outcome =
+    call.outcome === "provider-error" ? `Error ${call.status}` : call.outcome === "ok" ? "OK" : sentence(call.outcome);
   const marks = [call.caller && `for ${call.caller}`, call.estimated && "estimated", call.lowered_cap && "cap lowered"];
   return [
     time(call.at),
-    [h("span", "wrap", call.model || call.path), h("div", "reason narrow", time(call.at)), h("div", "reason muted", marks.filter(Boolean).join(" · "))],
+    [
+      h("span", "wrap", call.model || call.path),
+      h("div", "reason narrow", time(call.at)),
+      h("div", "reason muted", marks.filter(Boolean).join(" · ")),
+    ],
     count(call.input_tokens),
     count(call.output_tokens),
     dollars(call.dollars),
@@ -28,15 +33,23 @@ function callRow(call) {
 }
 
 export const calls = liveTab(
-  (name, signal) => /** @type {Promise<Api<"Calls">>} */ (get(withQuery("calls", { agent: name, limit: SHOWN }), signal)),
+  (name, signal) =>
+    /** @type {Promise<Api<"Calls">>} */ (get(withQuery("calls", { agent: name, limit: SHOWN }), signal)),
   ({ calls }) =>
     calls.length > 0
-      ? table(["~Time", "Model", ">~Input", ">~Output", ">Cost", ">~Latency", "Outcome"], calls.toReversed().map(callRow))
-      : empty("No calls yet", "Calls that go through Ostler's meter are listed here. What an agent reports by itself is under Spend."),
+      ? table(
+          ["~Time", "Model", ">~Input", ">~Output", ">Cost", ">~Latency", "Outcome"],
+          calls.toReversed().map(callRow),
+        )
+      : empty(
+          "No calls yet",
+          "Calls that go through Ostler's meter are listed here. What an agent reports by itself is under Spend.",
+        ),
 );
 
 /** @param {Api<"Excess">} breach */
-const excess = (breach) => `${amount(breach.dimension, breach.observed)} spent of ${inWords(breach)}`;
+const excess = (breach) =>
+  `${amount(breach.dimension, breach.observed)} spent of ${inWords(breach)}${breach.pool ? ` in the pool ${breach.pool}` : ""}`;
 
 /** @param {Api<"Cause">} cause */
 function because(cause) {
@@ -102,7 +115,12 @@ export const callers = liveTab(
   ({ peers, rules }, name) => {
     const allow = `ostler policy allow ${name} --caller ALIAS ask`;
     if (peers.length === 0) {
-      return empty("No callers yet", "Pair one with its certificate, then let it ask.", `ostler peer add ${name} ALIAS --cert FILE`, allow);
+      return empty(
+        "No callers yet",
+        "Pair one with its certificate, then let it ask.",
+        `ostler peer add ${name} ALIAS --cert FILE`,
+        allow,
+      );
     }
     return [
       table(["Caller", "~Key", "Limits", ">~Tokens", ">Spent"], peers.map(peerRow)),

@@ -5,6 +5,8 @@ import { batched, h, patch } from "./dom.js";
 import { tokensOf } from "./format.js";
 import { empty } from "./parts.js";
 
+const SHARED_MS = 3000;
+
 export const store = {
   /** @type {"connecting" | "live" | "lost" | "locked"} */
   link: "connecting",
@@ -55,13 +57,18 @@ export function connect(signal) {
 }
 
 /**
- * Keeps a view's data fresh with no polling: it is fetched again once `version` has changed, and rests in between for
+ * Keeps a view's data fresh: it is fetched again once `version` has changed, and rests in between for
  * ten times as long as it took. Returns the way to fetch at once.
  * @template T
  * @param {AbortSignal} signal
- * @param {{ version: () => unknown, load: () => Promise<T>, show: (data: T) => void, fail: (why: string) => void }} view
+ * @param {object} view
+ * @param {() => unknown} view.version
+ * @param {() => boolean} [view.isShared] Other nodes change it unannounced, so it is also fetched every few seconds.
+ * @param {() => Promise<T>} view.load
+ * @param {(data: T) => void} view.show
+ * @param {(why: string) => void} view.fail
  */
-export function fresh(signal, { version, load, show, fail }) {
+export function fresh(signal, { version, isShared, load, show, fail }) {
   /** @type {unknown} */
   let seen;
   let [latest, isResting] = [0, false];
@@ -77,12 +84,17 @@ export function fresh(signal, { version, load, show, fail }) {
       seen = undefined;
       if (turn === latest) fail(explain(error));
     }
-    setTimeout(() => {
-      if (turn !== latest) return;
-      isResting = false;
-      if (seen !== undefined) check();
-    }, Math.max(250, 10 * (performance.now() - began)));
+    setTimeout(
+      () => {
+        if (turn !== latest) return;
+        isResting = false;
+        if (seen !== undefined) check();
+      },
+      Math.min(Math.max(250, 10 * (performance.now() - began)), SHARED_MS),
+    );
   }
+  const timer = setInterval(() => isShared?.() && !document.hidden && !isResting && refresh(), SHARED_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
   watch(signal, check);
   return refresh;
 }

@@ -45,7 +45,8 @@ export function verbButton(name, verb, look) {
     class: `button ${look}`,
     "aria-label": `${sentence(verb)} ${name}`,
     "aria-disabled": busy.get(name) === verb && "true",
-    onclick: () => act(name, verb),
+    // By the second click of a double click, the button may have become another verb's.
+    onclick: (/** @type {Event} */ event) => /** @type {UIEvent} */ (event).detail < 2 && act(name, verb),
   };
   return h("button", attributes, icon(verb === "resume" ? "start" : verb), h("span", "", sentence(verb)));
 }
