@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::env::Env;
@@ -84,6 +85,20 @@ pub enum Request {
         agent: Option<Name>,
         follow: bool,
     },
+    /// As `Logs`, but a follow lasts until the agent is removed.
+    WatchLogs {
+        name: Name,
+        query: LogQuery,
+    },
+    /// Streams lists of `Numbered<Event>` without usage: the agent's newest, and then new ones.
+    WatchHistory {
+        name: Name,
+        tail: u32,
+    },
+    /// `web::WebLink`. It holds a token, so it is never one of [`Request::only_reads`].
+    OpenWeb(crate::web::WebOrder),
+    /// Whether the port was open.
+    CloseWeb,
     /// `Calls`
     Calls(CallQuery),
     /// `report::SpendReport`
@@ -154,6 +169,8 @@ impl Request {
                 | Self::GetConfig { reveal: None, .. }
                 | Self::Logs { .. }
                 | Self::Events { .. }
+                | Self::WatchLogs { .. }
+                | Self::WatchHistory { .. }
                 | Self::Calls(_)
                 | Self::Report(_)
                 | Self::Watch { .. }
@@ -176,6 +193,8 @@ impl Request {
                     | Self::GetConfig { .. }
                     | Self::AttachMemory { .. }
                     | Self::DetachMemory { .. }
+                    | Self::OpenWeb(_)
+                    | Self::CloseWeb
                     | Self::WatchForeground { .. }
                     | Self::EndForeground { .. }
                     | Self::Shutdown { .. }
@@ -219,17 +238,19 @@ pub struct Report {
     pub result: Result<Acted, Error>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Acted {
     pub state: State,
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     pub instance: Instance,
     pub pause: Support,
     pub interaction: Support,
+    #[serde(default)]
+    pub takes_turns: bool,
     /// In the answer to a registration: the name had config and history already.
     pub restored: bool,
     #[serde(default)]
@@ -321,7 +342,7 @@ words! {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DaemonStatus {
     pub schema_version: Version<1>,
     pub state: DaemonState,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{money::Micros, pool::PoolName, text::grouped, usage::Totals, words};
@@ -74,7 +75,7 @@ pub struct Spent {
     pub cumulative: Totals,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub scope: Scope,
     pub dimension: Dimension,
@@ -134,7 +135,7 @@ impl Limit {
 }
 
 /// A limit that is used up. It stands until the limit changes or its period ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Breach {
     #[serde(flatten)]
     pub limit: Limit,

@@ -1,6 +1,7 @@
 //! The records of `ostler events`, `logs/instance.log` and `logs/breaches.log`.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     policy::{self, Decision},
 };
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
     Transition(Transition),
@@ -22,14 +23,15 @@ pub enum Event {
 }
 
 /// A record with its place in the ledger. Cursors only grow, and are never used twice.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Numbered{T}")]
 pub struct Numbered<T> {
     #[serde(flatten)]
     pub record: T,
     pub cursor: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Transition {
     pub schema_version: Version<1>,
     pub instance: Name,
@@ -37,10 +39,11 @@ pub struct Transition {
     pub new_state: State,
     pub cause: Cause,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Cause {
     Command {
@@ -126,7 +129,7 @@ impl Cause {
 }
 
 /// A breach as events spell it: a dollar breach repeats its figures under dollar names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Excess {
     #[serde(flatten)]
     pub breach: Breach,
@@ -150,7 +153,7 @@ impl From<Breach> for Excess {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BudgetBreach {
     pub schema_version: Version<1>,
     pub instance: Name,
@@ -160,10 +163,11 @@ pub struct BudgetBreach {
     pub action: Action,
     pub metering_source: MeteringSource,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageUpdate {
     pub instance: Name,
     pub run_id: String,
@@ -173,6 +177,7 @@ pub struct UsageUpdate {
     pub metering_source: MeteringSource,
     pub sequence: u64,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub occurred_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -185,7 +190,7 @@ pub struct UsageUpdate {
 }
 
 /// A policy decision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Audit {
     pub schema_version: Version<1>,
     pub instance: Name,
@@ -197,6 +202,7 @@ pub struct Audit {
     #[serde(flatten)]
     pub decision: Decision,
     #[serde(with = "whole_seconds")]
+    #[schemars(with = "String")]
     pub at: Timestamp,
 }
 

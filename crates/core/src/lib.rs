@@ -25,6 +25,9 @@ pub mod turn;
 pub mod usage;
 pub mod usage_line;
 pub mod watch;
+pub mod web;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;
+#[doc(hidden)]
+pub use schemars;

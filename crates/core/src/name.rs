@@ -1,5 +1,6 @@
 use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind, Result, text::excerpt};
@@ -7,7 +8,7 @@ use crate::{Error, ErrorKind, Result, text::excerpt};
 const LONGEST: usize = 128;
 
 /// The name of an agent, adapter kind or route. It is safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Name(Arc<str>);
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{budget::Amount, money::Micros};
@@ -12,7 +13,7 @@ const STEP: i64 = 10;
 /// A lone call is spread over at least this long.
 const SHORTEST: i64 = 30;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rate {
     pub tokens_per_hour: u64,
     pub dollars_per_hour: Micros,

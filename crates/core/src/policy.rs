@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ErrorKind, Name, Result, text::excerpt, words};
@@ -29,7 +30,7 @@ words! {
 }
 
 /// `caller` and `resource` are patterns, in which `*` matches any text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
     pub effect: Effect,
     pub caller: String,
@@ -45,7 +46,7 @@ pub struct Query {
     pub resource: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub decision: Effect,
     pub reason: String,

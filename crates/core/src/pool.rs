@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 
@@ -18,7 +19,10 @@ pub const NODE: &str = "OSTLER_NODE";
 pub const LONGEST_NAME: usize = 32;
 
 /// A short [`Name`], held inline so that a breach can be copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr, JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct PoolName([u8; LONGEST_NAME]);
 
 impl PoolName {
@@ -101,7 +105,7 @@ pub enum PoolChange {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pools {
     pub schema_version: Version<1>,
     /// This node's name. There is none without a database.
@@ -112,7 +116,7 @@ pub struct Pools {
 
 /// Amounts are tokens or micro-dollars, in the present period.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
     pub name: PoolName,
     pub shared: bool,
@@ -123,25 +127,28 @@ pub struct Pool {
     pub remaining: u64,
     /// It has refused a call of this node's, or nothing remains.
     pub exhausted: bool,
+    #[schemars(with = "Option<String>")]
     pub renews_at: Option<Timestamp>,
     pub leases: Vec<Lease>,
     /// Its agents on this node.
     pub agents: Vec<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
     pub node: String,
     pub held: u64,
+    #[schemars(with = "String")]
     pub seen_at: Timestamp,
     /// Its node has stopped renewing it.
     pub silent: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub name: String,
     /// An idle node does not call the database, so this may be long ago.
+    #[schemars(with = "String")]
     pub seen_at: Timestamp,
 }
 

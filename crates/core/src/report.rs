@@ -6,6 +6,7 @@ use jiff::{
     Span,
     civil::{Date, date},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -92,10 +93,12 @@ impl<'a> Spend<'a> {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SpendReport {
     pub schema_version: Version<1>,
+    #[schemars(with = "String")]
     pub from: Date,
+    #[schemars(with = "String")]
     pub to: Date,
     pub by: Vec<Group>,
     /// Oldest day first, and then the dearest first.
@@ -105,7 +108,7 @@ pub struct SpendReport {
 
 /// It has a label for each group that was asked for. An empty `caller` is the owner, and an empty `model` is unknown.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReportRow {
     pub node: Option<String>,
     pub agent: Option<String>,

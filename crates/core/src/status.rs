@@ -8,6 +8,7 @@ use std::{
 };
 
 use jiff::{Timestamp, civil::Date};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -158,7 +159,7 @@ pub struct Stop {
 }
 
 /// Usage lines of this run that were not what they should be.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LineFlaws {
     pub rejected: u64,
     pub last_problem: Option<String>,

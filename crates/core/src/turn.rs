@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -57,7 +58,7 @@ impl Ask {
 }
 
 /// Where a turn began.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Mark {
     pub spawn: i64,
     pub offset: u64,
@@ -65,7 +66,7 @@ pub struct Mark {
     pub spent_before: Totals,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Update {
     /// The agent has the message. A rejoined turn repeats this, and every `Text` and `Activity` after it.
@@ -80,14 +81,15 @@ pub enum Update {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reaction {
     Cancel,
     Permit { id: Value, allow: bool },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "TurnOutcome")]
 pub struct Outcome {
     /// The agent's own reason, an engine's fault, or `budget`, `policy`, `timeout` or `cancelled`.
     pub stop_reason: String,
@@ -105,7 +107,7 @@ impl Outcome {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TurnUsage {
     pub input_tokens: u64,
     pub output_tokens: u64,

@@ -1,5 +1,6 @@
 //! Token counts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// No single count may be larger. It is far above any real call and keeps sums from overflowing.
@@ -26,7 +27,7 @@ impl Tokens {
 }
 
 /// Running sums over a period. They stop at `i64::MAX`, the most that the ledger stores.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub input: u64,
     pub output: u64,

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -19,7 +20,7 @@ use crate::{
 const NEAR_PERCENT: u8 = 80;
 const NEAR_SECONDS: u64 = 600;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FleetUpdate {
     pub schema_version: Version<1>,
     /// `agents` is the whole fleet, and replaces what came before.
@@ -30,7 +31,7 @@ pub struct FleetUpdate {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Glance {
     pub instance: Instance,
     /// Over the last five minutes; zero while the agent is paused, stopped or failed.
@@ -42,7 +43,7 @@ pub struct Glance {
 
 /// One limit, and how near it is.
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Gauge {
     #[serde(flatten)]
     pub limit: Limit,
@@ -58,7 +59,7 @@ pub struct Gauge {
     pub summary: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attention {
     pub concern: Concern,
     /// 0 is the most urgent.

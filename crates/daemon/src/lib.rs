@@ -13,12 +13,14 @@ mod seal;
 mod secrets;
 mod shared;
 mod vault;
+mod web;
 
 use std::{io, sync::Arc, time::Duration};
 
 use fleet::Fleet;
 use ostler_process::service::Service;
 use tokio::net::UnixListener;
+pub use web::openapi;
 
 pub fn main(service: Arc<Service>) -> io::Result<()> {
     // A daemon with a dead task might stop enforcing a budget. A new one rebuilds everything.
@@ -34,7 +36,10 @@ pub fn main(service: Arc<Service>) -> io::Result<()> {
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
         match Fleet::open(service.clone()).await {
-            Ok(fleet) => api::serve(fleet, listener).await,
+            Ok(fleet) => {
+                web::resume(&fleet).await;
+                api::serve(fleet, listener).await
+            }
             Err(error) => {
                 api::explain_failure(listener, &error).await;
                 // With no keeper to come back for, the next command can try afresh.

@@ -36,6 +36,7 @@ pub struct Shared {
     pub syncs: Semaphore,
     /// Notified when work may have left freed memory behind.
     pub worked: Notify,
+    pub web: crate::web::Web,
     routes: Mutex<BTreeMap<Name, Route>>,
     meter_port: Mutex<Option<u16>>,
     last_id: AtomicI64,
@@ -57,6 +58,7 @@ impl Shared {
             alerts: Default::default(),
             syncs: Semaphore::new(2),
             worked: Notify::new(),
+            web: Default::default(),
             routes: Mutex::new(routes),
             meter_port: Mutex::default(),
             last_id: AtomicI64::new(0),

@@ -179,6 +179,13 @@ impl Reader {
         self.rows("SELECT * FROM events WHERE agent = ? AND id > ? ORDER BY id", [agent.0, int(after)], stored_event)
     }
 
+    /// The newest `most` of an agent's events other than usage, above `after` and at most `last`, oldest first.
+    pub fn newest_history(&self, agent: &Name, after: u64, last: u64, most: u32) -> Result<Vec<Numbered<Event>>> {
+        let sql = "SELECT * FROM (SELECT * FROM events WHERE agent = (SELECT id FROM agents WHERE name = ?)
+                   AND id > ? AND id <= ? ORDER BY id DESC LIMIT ?) ORDER BY id";
+        self.rows(sql, params![&**agent, int(after), int(last), most], stored_event)
+    }
+
     /// The cursor of the newest committed record.
     pub fn cursor(&self) -> Result<u64> {
         Ok(self.setting(crate::write::CURSOR)?.unwrap_or(0))

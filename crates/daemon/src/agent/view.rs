@@ -26,6 +26,7 @@ impl Supervisor {
             instance: self.instance(),
             pause: manifest.pause.here(),
             interaction: manifest.interaction.here(),
+            takes_turns: self.speaks_acp() || self.is_engine(),
             restored: false,
             notes: Vec::new(),
         }

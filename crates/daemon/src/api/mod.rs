@@ -6,6 +6,7 @@ mod ask;
 mod connection;
 mod events;
 mod loads;
+mod local;
 mod logs;
 mod pools;
 mod report;
@@ -15,6 +16,7 @@ pub mod watch;
 use std::{sync::Arc, time::Duration};
 
 use connection::{Incoming, Outgoing};
+pub use local::Exchange;
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
     api::{DaemonState, DaemonStatus, Request, Route, Routes},
@@ -120,6 +122,19 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
                 () = from.closed() => Ok(()),
             }
         }
+        Request::WatchLogs { name, query } => tokio::select! {
+            sent = logs::watch(fleet, &name, query, to) => sent,
+            () = from.closed() => Ok(()),
+        },
+        Request::WatchHistory { name, tail } => {
+            fleet.check_known(Some(&name))?;
+            tokio::select! {
+                sent = events::watch_history(&shared.ledger, &name, tail, to) => sent,
+                () = from.closed() => Ok(()),
+            }
+        }
+        Request::OpenWeb(order) => to.reply(crate::web::open(fleet, order).await?).await,
+        Request::CloseWeb => to.reply(crate::web::close(shared).await?).await,
         Request::Calls(query) => {
             let _ = shared.ledger.flush().await;
             fleet.check_known(query.agent.as_ref())?;

@@ -24,6 +24,7 @@ mod secret;
 mod store;
 mod top;
 mod training;
+mod ui;
 mod when;
 
 use std::process::ExitCode;
@@ -74,6 +75,7 @@ enum Command {
     #[command(subcommand)]
     Alert(alert::Command),
     Retention(retention::Args),
+    Ui(ui::Args),
     /// Keep the values that `secret:NAME` refers to
     #[command(subcommand)]
     Secret(secret::Command),
@@ -125,6 +127,7 @@ fn run(command: Command) -> Result<()> {
         Command::Top(args) => top::run(&Client::from_env()?, args),
         Command::Alert(command) => alert::run(&Client::from_env()?, command),
         Command::Retention(args) => retention::run(&Client::from_env()?, args),
+        Command::Ui(args) => ui::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),
         Command::Route(command) => route::run(&Client::from_env()?, command),
         Command::Pool(command) => pool::run(&Client::from_env()?, command),
