@@ -1,28 +1,77 @@
 use std::{
     io::{self, BufRead, BufReader, Write},
+    marker::PhantomData,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
+    sync::{Arc, Once},
 };
 
 use etcetera::BaseStrategy;
 use ostler_core::{
     Context, Error, Result,
-    api::{Frame, Request},
+    api::{Env, Frame, Request},
 };
 use ostler_process::{StateDir, service};
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Async, Blocking, mode::Leash, takeover::take_over_if_older};
 
 /// How often a request is sent while daemons die under it.
 const TRIES: usize = 20;
 
-/// Talks to the daemon of one state folder, and starts it when there is none.
+/// Talks to the daemon of one state folder. It starts the daemon when there is none, and takes over from an older one.
+///
+/// Its verbs block. [`Client::into_async`] gives the same verbs as futures.
 #[derive(Clone)]
-pub struct Client {
+pub struct Client<M = Blocking> {
     state: StateDir,
     program: Option<PathBuf>,
+    env: Option<Arc<Env>>,
+    /// Done once the daemon's build has been compared with ours. `None` leaves the daemon as it is found.
+    takeover: Option<Arc<Once>>,
+    leash: Option<Arc<Mutex<Leash>>>,
+    mode: PhantomData<M>,
 }
 
+pub type AsyncClient = Client<Async>;
+
 pub struct Connection(BufReader<UnixStream>);
+
+impl<M> Client<M> {
+    fn in_mode<Other>(&self) -> Client<Other> {
+        Client {
+            state: self.state.clone(),
+            program: self.program.clone(),
+            env: self.env.clone(),
+            takeover: self.takeover.clone(),
+            leash: self.leash.clone(),
+            mode: PhantomData,
+        }
+    }
+
+    pub fn blocking(&self) -> Client {
+        self.in_mode()
+    }
+
+    /// A client that neither starts the daemon nor takes over from an older one.
+    pub fn as_found(&self) -> Self {
+        Self { takeover: None, ..self.in_mode() }
+    }
+
+    /// The environment that agents start with, and that secrets are looked up in, in place of this process's.
+    pub fn with_env(self, env: Env) -> Self {
+        Self { env: Some(env.into()), ..self }
+    }
+
+    pub(crate) fn env(&self) -> Env {
+        self.env.as_deref().cloned().unwrap_or_else(|| std::env::vars_os().collect())
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        self.state.root()
+    }
+}
 
 impl Client {
     /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder.
@@ -43,7 +92,16 @@ impl Client {
                 state_dir.display()
             )));
         }
-        Ok(Self { state: StateDir::new(state_dir), program: None })
+        let (state, takeover) = (StateDir::new(state_dir), Some(Arc::new(Once::new())));
+        Ok(Self { state, program: None, env: None, takeover, leash: None, mode: PhantomData })
+    }
+
+    pub fn into_async(self) -> AsyncClient {
+        self.in_mode()
+    }
+
+    pub(crate) fn on(self, leash: Arc<Mutex<Leash>>) -> Self {
+        Self { leash: Some(leash), ..self }
     }
 
     /// Starts the daemon from `program`, such as the `ostler` binary, for a caller that cannot call [`crate::enter`].
@@ -52,27 +110,36 @@ impl Client {
         Self { program: Some(program), ..self }
     }
 
-    pub fn state_dir(&self) -> &Path {
-        self.state.root()
-    }
-
     pub fn is_daemon_running(&self) -> Result<bool> {
         Ok(service::connect(&self.state).cannot("reach the daemon")?.is_some())
     }
 
-    /// Stops the daemon if it runs, and waits until it has gone. Returns how many agents were running.
-    pub fn shut_down(&self, keep_agents: bool) -> Result<usize> {
-        let agents = self.call(&Request::Shutdown { keep_agents });
-        if agents.is_ok() {
-            service::wait_until_stopped(&self.state).cannot("wait for the daemon")?;
+    /// Sends a request that ends the daemon, if it runs, and waits until it has gone.
+    pub(crate) fn end_daemon(&self, request: &Request) -> Result<usize> {
+        if !self.is_daemon_running()? {
+            return Ok(0);
         }
-        agents
+        let agents = self.as_found().call(request)?;
+        service::wait_until_stopped(&self.state).cannot("wait for the daemon").map(|()| agents)
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        service::connect_or_start(&self.state, self.program.as_deref())
-            .map(|stream| Connection(BufReader::new(stream)))
-            .cannot("reach the daemon")
+        self.open().map(|stream| Connection(BufReader::new(stream))).cannot("reach the daemon")
+    }
+
+    fn open(&self) -> io::Result<UnixStream> {
+        self.leash.iter().try_for_each(|leash| leash.lock().check())?;
+        let stream = match &self.takeover {
+            Some(takeover) => {
+                if self.program.is_none() && service::build().is_some() {
+                    // Where that is refused, as to a supervised process, the old daemon answers.
+                    takeover.call_once(|| drop(take_over_if_older(&self.as_found(), &self.state)));
+                }
+                service::connect_or_start(&self.state, self.program.as_deref())?
+            }
+            None => service::connect(&self.state)?.ok_or_else(|| io::Error::other("it is not running"))?,
+        };
+        self.leash.iter().try_for_each(|leash| leash.lock().attach(&stream)).map(|()| stream)
     }
 
     pub fn call<Reply: DeserializeOwned>(&self, request: &Request) -> Result<Reply> {

@@ -116,7 +116,7 @@ pub fn discard_typed_input() {
 }
 
 /// A signal that the caller ignores, as under `nohup`, must stay ignored in the command.
-fn is_ignored(signal: i32) -> bool {
+pub(crate) fn is_ignored(signal: i32) -> bool {
     // SAFETY: a zeroed `sigaction` is valid, and a null action only reads the present one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

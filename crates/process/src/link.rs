@@ -44,17 +44,24 @@ pub struct Message {
 
 pub struct Link(pub UnixStream);
 
-/// `program`, or else this one, in another role, with `stdin` as its only tie to the caller.
-pub fn start_role(program: Option<&Path>, role: &str, state: &StateDir, stdin: OwnedFd) -> io::Result<Child> {
+/// `program`, or else this one, in another role and with a clean environment.
+pub fn command(program: Option<&Path>, role: &str, root: &Path) -> io::Result<Command> {
     let program = program.map_or_else(|| os::system().own_program(), |given| Ok(given.into()))?;
     let mut command = Command::new(&program);
-    command.arg0("ostler").args([ROLE_FLAG, role]).arg(state.root()).current_dir("/").env_clear();
+    command.arg0("ostler").args([ROLE_FLAG, role]).arg(root).current_dir("/").env_clear();
     let kept = ["TZ", "TZDIR", "LD_LIBRARY_PATH", os::PORTABLE];
     command.envs(kept.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     if role != "daemon" {
         // glibc's caches of small blocks would keep each keeper from giving its start-up memory back.
         command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0");
     }
+    Ok(command)
+}
+
+/// `stdin` is the new process's only tie to the caller.
+pub fn start_role(program: Option<&Path>, role: &str, state: &StateDir, stdin: OwnedFd) -> io::Result<Child> {
+    let mut command = command(program, role, state.root())?;
+    let program = std::path::PathBuf::from(command.get_program());
     let log = crate::files::append(&state.daemon_log()).map_or(Stdio::null(), |log| log.into_file().into());
     command
         .stdin(stdin)

@@ -10,7 +10,7 @@ use std::{
     },
     path::Path,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU32, Ordering},
     },
     time::{Duration, Instant},
@@ -19,13 +19,16 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    Stall, StateDir, files, keeper, launcher,
+    Stall, StateDir, borrow, files, keeper, launcher,
     link::{self, Held, Link},
     os, socket,
 };
 
+static BUILD: OnceLock<&str> = OnceLock::new();
+
 /// If this process was started as one of Ostler's own, plays that role and exits. Otherwise it returns at once.
-pub fn enter(daemon: impl FnOnce(Arc<Service>) -> io::Result<()>) {
+pub fn enter(build: &'static str, daemon: impl FnOnce(Arc<Service>) -> io::Result<()>) {
+    let _ = BUILD.set(build);
     let mut args = std::env::args_os().skip(1);
     let (Some(flag), Some(role), Some(root)) = (args.next(), args.next(), args.next()) else { return };
     if flag != link::ROLE_FLAG {
@@ -34,6 +37,7 @@ pub fn enter(daemon: impl FnOnce(Arc<Service>) -> io::Result<()>) {
     let state = StateDir::new(root.into());
     let result = match role.to_str() {
         Some("launcher") => launcher::main(state),
+        Some("build") => io::stdout().write_all(build.as_bytes()).and_then(|()| io::stdout().flush()),
         Some("keeper") => link::take_stdin().and_then(keeper::main),
         _ => Service::inherit(state).and_then(daemon),
     };
@@ -41,6 +45,17 @@ pub fn enter(daemon: impl FnOnce(Arc<Service>) -> io::Result<()>) {
         let _ = writeln!(io::stderr(), "{} {}: {error}", jiff::Timestamp::now(), role.display());
     }
     std::process::exit(i32::from(result.is_err()));
+}
+
+/// `None` unless [`enter`] has been called, and so this program can play Ostler's roles.
+pub fn build() -> Option<&'static str> {
+    BUILD.get().copied()
+}
+
+/// Asks another program for its build, which also shows that it runs.
+pub fn build_of(program: &Path) -> io::Result<String> {
+    let answer = link::command(Some(program), "build", Path::new("/"))?.output().map_err(files::naming(program))?;
+    Ok(String::from_utf8_lossy(&answer.stdout).into())
 }
 
 /// Connects to the daemon if there is one.
@@ -61,10 +76,15 @@ pub fn connect_or_start(state: &StateDir, program: Option<&Path>) -> io::Result<
         if std::env::var_os(os::MARK).is_some_and(|mark| state.made_mark(&mark)) {
             return Err(io::Error::other("it is not running, and a supervised process may not start it"));
         }
+        if program.is_none() && build().is_none() {
+            return Err(io::Error::other(
+                "it is not running; call `ostler::enter()` first thing in `main` to start it",
+            ));
+        }
         files::claim_dir(state.root())?;
         let lock = files::append(&state.lock())?.into_file();
         match lock.try_lock() {
-            Ok(()) => return start(state, lock.into(), program),
+            Ok(()) => return start(state, vec![(link::LOCK, lock.into())], program),
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
             Err(TryLockError::Error(error)) => return Err(error),
         }
@@ -72,12 +92,28 @@ pub fn connect_or_start(state: &StateDir, program: Option<&Path>) -> io::Result<
     Err(io::Error::other(format!("a process holds {} but does not listen", state.lock().display())))
 }
 
-fn start(state: &StateDir, lock: OwnedFd, program: Option<&Path>) -> io::Result<UnixStream> {
+fn start(state: &StateDir, mut held: Held, program: Option<&Path>) -> io::Result<UnixStream> {
     let listener = socket::listen(&state.control_socket())?;
     let stream = connect(state)?.ok_or(io::ErrorKind::ConnectionRefused)?;
+    held.push((link::CONTROL, listener.into()));
     // The launcher takes the closing of this link for a daemon's death, and starts one.
-    spawn_launcher(state, &vec![(link::LOCK, lock), (link::CONTROL, listener.into())], program)?;
+    spawn_launcher(state, &held, program)?;
     Ok(stream)
+}
+
+/// Puts this program in the place of a daemon that cannot hand over, and that `stop` tells to exit.
+pub fn replace(
+    state: &StateDir,
+    daemon: u32,
+    meter_port: Option<u16>,
+    stop: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let (old, held) = (os::identify(daemon as i32), borrow::listeners(state, daemon as i32, meter_port));
+    stop()?;
+    while old.as_ref().is_some_and(os::is_alive) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    if held.is_empty() { connect_or_start(state, None) } else { start(state, held, None) }.map(drop)
 }
 
 fn spawn_launcher(state: &StateDir, held: &Held, program: Option<&Path>) -> io::Result<Link> {
@@ -189,6 +225,21 @@ impl Service {
         let stream = socket::connect(&stall.socket())?.ok_or(io::ErrorKind::ConnectionRefused)?;
         self.send(link::KEEPER, &listener.into())?;
         Ok(stream)
+    }
+
+    /// Gives the lock and the listeners to a launcher of `program`, and ends the old one. The daemon must exit next,
+    /// upon which the new launcher starts its own.
+    pub fn hand_over(&self, program: &Path, build: &str) -> io::Result<()> {
+        if build_of(program)? != build {
+            return Err(io::Error::other(format!("{} has changed since it asked to take over", program.display())));
+        }
+        let mut current = self.link.lock();
+        let old = current.clone().ok_or(io::ErrorKind::BrokenPipe)?;
+        let new = spawn_launcher(&self.state, &self.held.lock(), Some(program))?;
+        new.receive()?;
+        let _ = old.send(link::QUIT, 0, None);
+        *current = Some(Arc::new(new));
+        Ok(())
     }
 
     /// Ends the launcher. The daemon should exit next.

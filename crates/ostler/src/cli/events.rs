@@ -1,8 +1,4 @@
-use ostler::{
-    Client, Name, Result,
-    api::Request,
-    event::{Event, Numbered},
-};
+use ostler::{Client, Name, Result, Subscription};
 
 use super::output;
 
@@ -22,11 +18,9 @@ pub struct Args {
     agent: Option<Name>,
 }
 
-pub fn run(client: &Client, Args { mut after, follow, agent }: Args) -> Result<()> {
-    let request = |&after: &u64| Request::Events { after, agent: agent.clone(), follow };
-    client.stream(&mut after, request, |after, events: Vec<Numbered<Event>>, _| {
-        *after = events.last().map_or(*after, |event| event.cursor);
-        output::json_lines(events);
-        Ok(())
-    })
+pub fn run(client: &Client, Args { after, follow, agent }: Args) -> Result<()> {
+    client
+        .subscribe(Subscription { after, agent, follow })
+        .batches()
+        .try_for_each(|events| events.map(output::json_lines))
 }

@@ -1,6 +1,6 @@
 use ostler::{
     Client, Name, Result,
-    api::{Request, Route, Routes},
+    api::{Route, Routes},
 };
 
 use super::output;
@@ -34,10 +34,10 @@ pub enum Command {
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Add { name, url, key } => {
-            client.call::<()>(&Request::SetRoute { name: name.clone(), route: Some(Route { url, key }) })?;
+            client.set_route(&name, Route { url, key })?;
             say!("✓ Added route {name}");
         }
-        Command::List { json } => match client.call::<Routes>(&Request::ListRoutes)? {
+        Command::List { json } => match client.routes()? {
             routes if json => output::json(&routes),
             routes if routes.routes.is_empty() => output::note("no routes; `ostler route add` makes one"),
             Routes { routes, .. } => {
@@ -46,7 +46,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             }
         },
         Command::Remove { name } => {
-            client.call::<()>(&Request::SetRoute { name: name.clone(), route: None })?;
+            client.remove_route(&name)?;
             say!("✓ Removed route {name}");
         }
     }

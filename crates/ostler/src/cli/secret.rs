@@ -1,6 +1,6 @@
 use std::io::{self, IsTerminal, Read};
 
-use ostler::{Client, Result, api::Request};
+use ostler::{Client, Result};
 use ostler_core::Context;
 
 use super::output;
@@ -35,17 +35,16 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             return Err(error.hint("leave the value out to be asked for it, or pipe it in"));
         }
         Command::Set { name, .. } => {
-            let value = Some(read_value().cannot("read the secret")?);
-            client.call::<()>(&Request::SetSecret { name: name.clone(), value })?;
+            client.set_secret(&name, &read_value().cannot("read the secret")?)?;
             say!("✓ Stored {name}; refer to it as secret:{name}");
         }
-        Command::List { json } => match client.call::<Vec<String>>(&Request::ListSecrets)? {
+        Command::List { json } => match client.secrets()? {
             names if json => output::json(&serde_json::json!({ "schema_version": 1, "secrets": names })),
             names if names.is_empty() => output::note("no secrets; `ostler secret set NAME` stores one"),
             names => say!("{}", names.join("\n")),
         },
         Command::Remove { name } => {
-            client.call::<()>(&Request::SetSecret { name: name.clone(), value: None })?;
+            client.remove_secret(&name)?;
             say!("✓ Removed {name}");
         }
     }

@@ -1,7 +1,6 @@
-use ostler::{Client, Name, Result, api::Request, documents::ConfigEntries};
-use ostler_core::Context;
+use ostler::{Client, Name, Result, documents::ConfigEntries};
 
-use crate::cli::{output, own_env, reference};
+use crate::cli::{output, reference};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,22 +38,16 @@ pub enum Command {
 }
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
-    let (name, key, value) = match command {
-        Command::Set { name, key, value } if key == "workdir" && !value.is_empty() => {
-            (name, key, Some(std::path::absolute(value).cannot("find that folder")?.to_string_lossy().into_owned()))
-        }
-        Command::Set { name, key, value } => (name, key, Some(value)),
-        Command::Unset { name, key } => (name, key, None),
+    let (notes, done) = match command {
+        Command::Set { name, key, value } => (client.set_config(&name, &key, &value)?, format!("Set {key} for {name}")),
+        Command::Unset { name, key } => (client.unset_config(&name, &key)?, format!("Unset {key} for {name}")),
         Command::Get { name, key, json, reveal } => {
-            let one = key.is_some();
-            return client
-                .call(&Request::GetConfig { name, key, reveal: reveal.then(own_env) })
-                .map(|it| get(it, one, json));
+            let key = key.as_deref();
+            let config = if reveal { client.reveal_config(&name, key) } else { client.config(&name, key) };
+            return config.map(|config| get(config, key.is_some(), json));
         }
     };
-    let done = format!("✓ {} {key} for {name}", if value.is_some() { "Set" } else { "Unset" });
-    let notes: Vec<String> = client.call(&Request::SetConfig { name, key, value })?;
-    say!("{done}");
+    say!("✓ {done}");
     notes.iter().for_each(output::note);
     Ok(())
 }

@@ -1,6 +1,6 @@
 use ostler::{
     Client, Error, ErrorKind, Name, Result,
-    api::{Report, Request, Verb},
+    api::{Report, Verb},
 };
 use ostler_core::lifecycle::STOP_WINDOW;
 
@@ -97,16 +97,7 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
         }
     };
     let shows_state = names.len() == 1 && !matches!(verb, Verb::Send { .. } | Verb::Remove { .. });
-    let request = Request::Act { names, verb };
-    let mut reports = Vec::new();
-    client.stream::<_, _, (), _>(
-        &mut reports,
-        |_| &request,
-        |reports, report: Report, _| {
-            reports.push(report);
-            Ok(())
-        },
-    )?;
+    let reports = client.act(&names, verb)?;
     if reports.is_empty() {
         output::note("there is no agent that this applies to");
     }

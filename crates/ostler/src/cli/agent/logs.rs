@@ -1,11 +1,7 @@
 use std::io::Write;
 
 use jiff::Timestamp;
-use ostler::{
-    Client, Name, Result,
-    api::{LogPage, LogQuery, LogRecord, Request},
-    documents::{LogLine, Version},
-};
+use ostler::{Client, Name, Result, api::LogQuery};
 use ostler_core::text::printable;
 
 use crate::cli::{output, when};
@@ -30,23 +26,14 @@ pub struct Args {
 }
 
 pub fn run(client: &Client, Args { name, follow, tail, since, json }: Args) -> Result<()> {
-    let request = |&after: &Option<[u64; 2]>| Request::Logs {
-        name: name.clone(),
-        query: LogQuery { tail, since, follow, after },
-    };
-    client.stream(&mut None, request, |after, page: LogPage, _| {
-        *after = Some(page.end);
-        let lines = page.lines.into_iter().map(|LogRecord(at, stream, text)| {
-            let at = Timestamp::from_microsecond(at).unwrap_or_default();
-            LogLine { schema_version: Version, instance: name.clone(), stream, at, text }
-        });
+    for lines in client.logs(&name, LogQuery { tail, since, follow, after: None }).batches() {
         if json {
-            output::json_lines(lines);
+            output::json_lines(lines?);
         } else {
             let mut shown = Vec::new();
-            lines.for_each(|it| drop(writeln!(shown, "{:.0} [{}] {}", it.at, it.stream, printable(&it.text))));
+            lines?.iter().for_each(|it| drop(writeln!(shown, "{:.0} [{}] {}", it.at, it.stream, printable(&it.text))));
             output::write(&shown);
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }

@@ -1,6 +1,5 @@
 use ostler::{
     Client, Name, Result,
-    api::Request,
     documents::{Memory, MemoryKind},
 };
 
@@ -31,14 +30,14 @@ pub enum Command {
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::Attach { name, kind, json } => match client.call::<Memory>(&Request::AttachMemory { name, kind })? {
+        Command::Attach { name, kind, json } => match client.attach_memory(&name, kind)? {
             memory if json => output::json(&memory),
             Memory { instance, guarantee, dir, .. } => {
                 say!("✓ Attached {kind} memory to {instance}\nGuarantee: {guarantee}\n{}", dir.display());
             }
         },
         Command::Detach { name, json } => {
-            client.call::<()>(&Request::DetachMemory { name: name.clone() })?;
+            client.detach_memory(&name)?;
             match json {
                 true => output::json(&serde_json::json!({ "schema_version": 1, "instance": name })),
                 false => say!("✓ Detached the memory of {name}; its files stay"),

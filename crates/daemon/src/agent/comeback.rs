@@ -1,0 +1,92 @@
+//! Agents that were running when the machine or the service went down come back, in the same run.
+
+use jiff::Timestamp;
+use ostler_core::{
+    budget::Scope,
+    event::Cause,
+    lifecycle::State,
+    status::{Origin, Pauser},
+};
+use ostler_meter::Standing;
+use ostler_process::os;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Agent, Supervisor, enforce::CLOCK_CHECK, until};
+
+fn is_daily_only(standing: &Standing) -> bool {
+    standing.breaches.iter().all(|breach| breach.limit.scope == Scope::Daily)
+}
+
+impl Supervisor {
+    /// Marks the process's end as none of its own doing. One that was told to stop or keep still stays down.
+    fn expect_back(&mut self) {
+        let is_wanted = match self.status.state {
+            State::Starting | State::Running => true,
+            State::Paused => self.status.spawn.paused_by == Some(Pauser::DailyLimit),
+            _ => false,
+        };
+        self.status.spawn.comes_back |= is_wanted && self.registration.origin != Origin::Foreground;
+    }
+
+    pub fn outlive_reboot(&mut self) {
+        if !self.keeper().is_some_and(|keeper| os::is_alive(&keeper)) {
+            self.expect_back();
+        }
+    }
+
+    /// Orders the restart of a process that has ended and is expected back. Returns whether it did.
+    pub(super) fn come_back(&mut self) -> bool {
+        let standing = self.account.standing();
+        let is_barred = standing.barred_by().is_some();
+        if !self.status.spawn.comes_back || self.run.is_none() || (is_barred && !is_daily_only(&standing)) {
+            return false;
+        }
+        let when = if is_barred { "at midnight" } else { "with the daemon" };
+        self.note(&format!("engine: it was cut off by a shutdown, and comes back {when}"));
+        self.status.restart_at = Some(if is_barred { standing.day.ends } else { Timestamp::now() });
+        // Not a first launch, so a failure is tried again: the network may not be up yet.
+        (self.status.streak.restarts, self.status.ended_by) = (self.status.streak.restarts.max(1), None);
+        self.schedule_restart();
+        true
+    }
+
+    /// Timers stand still while the machine sleeps, so a long wait is taken in steps.
+    pub(super) fn restart_due(&self, time: Timestamp) -> impl Future<Output = ()> + use<> {
+        let allowed = self.shared.tenure.may_restart();
+        async move {
+            while time > Timestamp::now() {
+                tokio::time::sleep(until(time).min(CLOCK_CHECK)).await;
+            }
+            allowed.await
+        }
+    }
+
+    /// Whether the restart that is due comes only once the limits that bar it have been renewed.
+    pub(super) fn waits_for_midnight(&self, standing: &Standing) -> bool {
+        self.status.restart_at.is_some_and(|time| time >= standing.day.ends) && is_daily_only(standing)
+    }
+
+    /// A raised limit ends that wait.
+    pub(super) fn stop_waiting_for_midnight(&mut self) {
+        if self.status.spawn.comes_back && self.status.restart_at.is_some_and(|time| time > Timestamp::now()) {
+            self.status.restart_at = Some(Timestamp::now());
+            self.schedule_restart();
+        }
+    }
+}
+
+impl Agent {
+    /// Drains the agent until `term_at` at most, and has it gone by `kill_at`. A restart that is due stays due.
+    pub async fn suspend(&self, term_at: Instant, kill_at: Instant) {
+        self.lock().expect_back();
+        // The drain may pause the agent, and a kill must not leave that looking like the user's wish.
+        let _ = self.settle().await;
+        if self.peek().status.state == State::Running {
+            let _ = timeout_at(term_at, self.drain(Some(u32::MAX.into()))).await;
+        }
+        if self.peek().status.state.is_live() {
+            let _ = self.stop(kill_at - Instant::now(), Cause::command("stop"), None).await;
+        }
+        let _ = self.settle().await;
+    }
+}

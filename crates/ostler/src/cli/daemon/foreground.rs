@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use ostler::{Client, Result};
+use ostler_core::Context;
+use ostler_process::{
+    StateDir,
+    host::{Host, Wake},
+};
+
+use crate::cli::output;
+
+/// Run the daemon in the foreground, for a service manager or a container
+///
+/// TERM or Ctrl-C drains the agents and stops them. They come back with the next daemon, in the same runs. If a daemon
+/// is running already, this command stands for that one.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The most seconds from TERM to the exit
+    #[arg(long, value_name = "SECS", default_value_t = super::GRACE, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    grace: u64,
+}
+
+pub fn run(client: &Client, Args { grace }: Args) -> Result<()> {
+    let host = Host::begin(StateDir::new(client.state_dir().into())).cannot("watch for signals")?;
+    loop {
+        let agents = client.list()?.instances.len();
+        output::note(format_args!("the daemon is running in {}; agents: {agents}", client.state_dir().display()));
+        match host.wait().cannot("watch the daemon")? {
+            Wake::Signal => {
+                output::note(format_args!("stopping, within {grace} s"));
+                let agents = client.suspend(Duration::from_secs(grace))?;
+                output::note(format_args!("stopped; agents suspended: {agents}"));
+                return Ok(());
+            }
+            Wake::Stopped => return Ok(()),
+            Wake::Killed => output::note("the daemon and its launcher were killed"),
+        }
+    }
+}
