@@ -3,6 +3,7 @@ import plistlib
 import shutil
 import signal
 import subprocess
+from resource import RLIMIT_NOFILE, setrlimit
 
 import pytest
 from support.adapters import hooks
@@ -176,3 +177,34 @@ def test_the_man_page_is_sound_and_has_every_command(ostler):
     commands = [line[3:] for line in ostler("reference").stdout.splitlines() if line.startswith("## ostler")]
     assert len(commands) > 30 and not [command for command in commands if f"   {command}\n" not in page.stdout]
     assert "budget.dollars.daily" in page.stdout
+
+
+def faults(ostler, code=0, **options):
+    findings = ostler.json("doctor", code=code, **options)["findings"]
+    assert all(("fix" in finding) == (finding["status"] != "ok") for finding in findings)
+    return {(it["check"], it["status"]): f"{it['detail']}; {it['fix']}" for it in findings if "fix" in it}
+
+
+def test_doctor_on_a_new_machine_makes_nothing_and_advises_the_service(ostler):
+    assert "daemon install" in faults(ostler)["service", "warn"]
+    assert not ostler.state.exists()
+    ostler("daemon", "install")
+    assert not {"service", "sandbox"} & {check for check, _ in faults(ostler)}
+
+
+def test_doctor_finds_each_fault_and_its_fix(ostler):
+    ostler("agent", "register", "coder", "--kind", "claude")
+    ostler.register("a", IDLE, {"agent.KEY": "secret:KEY", "budget.tokens.daily": 5})
+    found = faults(ostler, 1, env={"PATH": str(ostler.folder)}, preexec_fn=lambda: setrlimit(RLIMIT_NOFILE, (99, 99)))
+    assert "install it with: npm" in found["agent coder", "fail"]
+    assert "nothing limits" in found["agent coder", "warn"]
+    assert "ostler secret set KEY" in found["agent a", "fail"]
+    assert "nofile" in found["open files", "warn"]
+    ostler("agent", "remove", "coder")
+    ostler("secret", "set", "KEY", input="value")
+    assert "✓ agent a: registered" in ostler("doctor").stdout
+    (ostler.state / "secrets.toml").chmod(0o644)
+    ostler.state.chmod(0o755)
+    found = faults(ostler, 1)
+    assert "chmod 600" in found["secrets", "fail"] and "chmod 700" in found["state folder", "fail"]
+    assert "absolute" in faults(ostler, 1, env={"OSTLER_STATE_DIR": "here"})["state folder", "fail"]

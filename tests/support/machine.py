@@ -16,9 +16,9 @@ def children(pid):
 class Machine:
     """Runs `command` as PID 1. When that ends, the kernel kills all that is left."""
 
-    def __init__(self, ostler, command, env, log="machine.log"):
-        self.env, self.log = env, ostler.folder / log
-        unshare = ["unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child"]
+    def __init__(self, ostler, command, env, user=("--map-current-user",)):
+        self.env, self.log = env, ostler.folder / "machine.log"
+        unshare = ["unshare", *user, "--pid", "--mount-proc", "--kill-child"]
         with self.log.open("w") as output:
             self.outer = subprocess.Popen([*unshare, *command], env=env, stdout=output, stderr=output)
         ostler.children.append(self.outer)

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use ostler::{Client, Result};
 use ostler_core::Context;
@@ -7,7 +7,7 @@ use ostler_process::{
     host::{Host, Wake},
 };
 
-use crate::cli::output;
+use crate::cli::{kube::setup::Setup, output};
 
 /// Run the daemon in the foreground, for a service manager or a container
 ///
@@ -18,10 +18,20 @@ pub struct Args {
     /// The most seconds from TERM to the exit
     #[arg(long, value_name = "SECS", default_value_t = super::GRACE, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     grace: u64,
+    /// First set up and start the agent in this folder, as `ostler kube render` writes it
+    #[arg(long, value_name = "FOLDER")]
+    agent: Option<PathBuf>,
 }
 
-pub fn run(client: &Client, Args { grace }: Args) -> Result<()> {
+pub fn run(client: &Client, Args { grace, agent }: Args) -> Result<()> {
     let host = Host::begin(StateDir::new(client.state_dir().into())).cannot("watch for signals")?;
+    if let Some(setup) = agent.as_deref().map(Setup::read).transpose()? {
+        // An agent that comes back must find its new config and secrets.
+        let _held = host.hold_restarts().cannot("use the state folder")?;
+        if setup.apply(client)? {
+            setup.start(client);
+        }
+    }
     loop {
         let agents = client.list()?.instances.len();
         output::note(format_args!("the daemon is running in {}; agents: {agents}", client.state_dir().display()));

@@ -1,0 +1,163 @@
+//! Inside the pod: making the state folder agree with the rendered config.
+//!
+//! Only what has changed since the last setup is applied, so what was done in the pod meanwhile stands.
+
+use std::{
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use ostler::{
+    Client, Error, ErrorKind, Name, Result,
+    api::{Adapter, Env, Verb},
+    documents::Instance,
+};
+use ostler_core::{Context, blueprint::Blueprint};
+use ostler_process::{
+    StateDir,
+    files::{self, Keep},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::{output, own_env};
+
+pub const BLUEPRINT: &str = "agent.json";
+pub const MANIFEST: &str = "adapter.toml";
+pub const DATABASE: &str = "OSTLER_DATABASE_URL";
+const SECRET: &str = "OSTLER_SECRET_";
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// The variable that brings a secret into the pod.
+pub fn variable(secret: &str) -> String {
+    format!("{SECRET}{secret}")
+}
+
+/// This process's environment, less what is meant for Ostler alone.
+fn agents_env() -> Env {
+    let is_ours = |name: &str| name == DATABASE || name.starts_with(SECRET);
+    own_env().iter().filter(|(name, _)| !is_ours(&name.to_string_lossy())).cloned().collect()
+}
+
+/// What a setup applied. It is stored in the agent's stall, and has its blueprint's version.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Applied {
+    blueprint: Blueprint,
+    manifest: Option<String>,
+}
+
+pub struct Setup {
+    folder: PathBuf,
+    wanted: Applied,
+    secrets: Vec<(String, String)>,
+}
+
+fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
+    let text = files::read_text(file, LARGEST_FILE).cannot("read the agent's setup")?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).cannot(format!("read {}", file.display()))
+}
+
+impl Setup {
+    /// Finds what is missing or wrong before anything has been changed.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let folder = std::path::absolute(folder).cannot("find that folder")?;
+        let blueprint: Blueprint = read_json(&folder.join(BLUEPRINT))?;
+        let mut config = ostler_core::config::Config::default();
+        blueprint.config.iter().try_for_each(|(key, value)| config.set(key, value))?;
+        let manifest = blueprint.kind.is_none().then(|| {
+            ostler_daemon::manifest_file::read(&folder.join(MANIFEST))?;
+            files::read_text(&folder.join(MANIFEST), LARGEST_FILE).cannot("read the manifest")
+        });
+        let secret = |name: &String| match std::env::var(variable(name))
+            .as_deref()
+            .map(|it| it.trim_end_matches(['\r', '\n']))
+        {
+            Ok(value) if !value.is_empty() => Ok((name.clone(), value.into())),
+            _ => Err(Error::failed(format!("the secret {name} is not set")).hint(format!("set {}", variable(name)))),
+        };
+        let secrets = blueprint.secrets.iter().map(secret).collect::<Result<_>>()?;
+        Ok(Self { wanted: Applied { manifest: manifest.transpose()?, blueprint }, folder, secrets })
+    }
+
+    fn name(&self) -> &Name {
+        &self.wanted.blueprint.name
+    }
+
+    /// Returns whether the agent should be started.
+    pub fn apply(&self, client: &Client) -> Result<bool> {
+        let (state, name) = (StateDir::new(client.state_dir().into()), self.name());
+        // Some volumes are opened to their group each time that they are mounted.
+        let _ = std::fs::set_permissions(state.secrets(), Permissions::from_mode(0o600));
+        self.secrets.iter().try_for_each(|(name, value)| client.set_secret(name, value))?;
+        let found = match client.show(name) {
+            Err(error) if error.kind == ErrorKind::NotFound => None,
+            shown => Some(shown?.instance),
+        };
+        let record = state.stall(name).0.join("setup.json");
+        let last: Option<Applied> = (found.is_some() && record.exists()).then(|| read_json(&record)).transpose()?;
+        if last.as_ref() == Some(&self.wanted) {
+            return Ok(found.is_none_or(|agent| may_start(&agent)));
+        }
+        self.change(client, last.as_ref(), found.is_some())?;
+        let text = serde_json::to_vec(&self.wanted).cannot("record the setup")?;
+        files::replace(&record, &text, Keep::Forever).cannot("record the setup")?;
+        output::note(format_args!("{name} is set up from {}", self.folder.display()));
+        Ok(client.show(name)?.instance.run_id.is_none())
+    }
+
+    fn change(&self, client: &Client, last: Option<&Applied>, mut is_registered: bool) -> Result<()> {
+        let (new, old, name) = (&self.wanted.blueprint, last.map(|last| &last.blueprint), self.name());
+        let adapter = |it: &'_ Applied| (it.blueprint.kind.clone(), it.manifest.clone(), it.blueprint.memory);
+        let is_other_adapter = last.map(adapter) != Some(adapter(&self.wanted));
+        if is_registered && is_other_adapter {
+            // Its home, config and history come back with the name.
+            client.act_on(name, Verb::Remove { delete: false, force: true })?;
+            is_registered = false;
+        }
+        if !is_registered {
+            let manifest = || Adapter::Manifest(self.folder.join(MANIFEST));
+            client.register(name, new.kind.as_ref().map_or_else(manifest, |kind| Adapter::Kind(kind.to_string())))?;
+            client.detach_memory(name)?;
+            new.memory.map(|kind| client.attach_memory(name, kind)).transpose()?;
+        }
+        new.routes.iter().try_for_each(|(route, to)| client.set_route(route, to.clone()))?;
+        let old = old.map(|old| old.config.clone()).unwrap_or_default();
+        let set = new.config.iter().filter(|&(key, value)| old.get(key) != Some(value));
+        let unset = old.keys().filter(|&key| !new.config.contains_key(key));
+        let mut changes: Vec<_> = unset.map(|key| (key, None)).chain(set.map(|(key, it)| (key, Some(it)))).collect();
+        // A dollar limit may never be without a price, so limits go first and come last, and prices are set early.
+        changes.sort_by_key(|(key, value)| match (key.split('.').next(), value) {
+            (Some("budget"), None) => 0,
+            (Some("agent"), None) => 1,
+            (Some("budget"), Some(_)) => 4,
+            (_, Some(_)) => 2,
+            (_, None) => 3,
+        });
+        changes.into_iter().try_for_each(|(key, value)| {
+            value.map_or_else(|| client.unset_config(name, key), |value| client.set_config(name, key, value)).map(drop)
+        })
+    }
+
+    /// On another thread, so that a signal need not wait for the agent to be ready.
+    pub fn start(&self, client: &Client) {
+        let (client, name) = (client.as_found().with_env(agents_env()), self.name().clone());
+        std::thread::spawn(move || match client.start(&name) {
+            Ok(acted) => output::note(format_args!("{name} is {}", acted.state)),
+            Err(error) => output::error(&error),
+        });
+    }
+}
+
+/// An open run comes back by itself. A new one would refill a limit for each run, which only a person may do.
+fn may_start(agent: &Instance) -> bool {
+    let has_spent = agent.usage.cumulative_input_tokens + agent.usage.cumulative_output_tokens > 0;
+    let limit = agent.budget.as_ref().and_then(|budget| budget.per_run_limit.or(budget.per_run_cost_cap));
+    let would_refill = has_spent && limit.is_some();
+    if agent.run_id.is_none() && would_refill {
+        let name = &agent.name;
+        output::note(format_args!(
+            "{name} stays stopped, since a new run would refill its budget; `ostler agent start {name}` begins one"
+        ));
+    }
+    agent.run_id.is_none() && !would_refill
+}
