@@ -38,6 +38,7 @@ pub fn enter(build: &'static str, daemon: impl FnOnce(Arc<Service>) -> io::Resul
     let result = match role.to_str() {
         Some("launcher") => launcher::main(state),
         Some("build") => io::stdout().write_all(build.as_bytes()).and_then(|()| io::stdout().flush()),
+        Some("sandbox") => crate::sandbox::inside(),
         Some("keeper") => link::take_stdin().and_then(keeper::main),
         _ => Service::inherit(state).and_then(daemon),
     };
