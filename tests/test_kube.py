@@ -1,11 +1,16 @@
 import json
+import os
+import re
+import signal
+from pathlib import Path
 
 import pytest
 import yaml
+from support import engines
 from support.adapters import edit
 from support.agents import ECHO, IDLE, RATES
 from support.driver import until, usage_line
-from support.kube import Pod, api_server, one, render
+from support.kube import Pod, api_server, free_port, one, render
 from support.metered import IDLE as DUMPS_ENV
 from support.metered import OBSERVED, Caller
 
@@ -36,6 +41,12 @@ def test_a_real_api_server_accepts_the_manifests_strictly(ostler, tmp_path_facto
         api.namespace("strict", "restricted")
         for document in documents:
             create("strict", document)
+        api.namespace("open", "privileged")
+        engines.register(ostler, engines.shell(ostler, "e", "true"), {"serve.listen": 443})
+        served = ostler("kube", "render", "e", "--image", "i").stdout.split("\n---\n")
+        assert [yaml.safe_load(document)["kind"] for document in served] == ["ConfigMap", "Service", "StatefulSet"]
+        for document in served:
+            create("open", document)
         status, _, answer = api.create("strict", documents[1].replace("replicas:", "replica:"))
         assert status == 400 and "unknown field" in answer
 
@@ -116,6 +127,53 @@ def test_a_new_pod_harms_nothing_on_a_used_volume_and_refills_no_budget(ostler, 
     pod = Pod(ostler, render(ostler, "a"), {}).ready()
     assert "changed" in pod.ostler("agent", "logs", "a")
     assert pod.show("a")["usage"]["cumulative_input_tokens"] == 20
+
+
+def test_a_served_engine_answers_its_peer_from_a_pod(ostler, provider):
+    ostler("route", "add", "r", "--url", provider.url + "/v1", "--key", "secret:KEY")
+    program = engines.python(ostler, "e", "say(result=f'{model()} {len(os.environ[\"WORD\"])} {os.listdir(\"/\")}')")
+    fields = {"model": "r|gpt-4o-mini", "env": {"WORD": "secret:WORD", "PLAIN": "canary-sealed"}}
+    engines.register(ostler, program, {"serve.listen": (port := free_port())}, **fields)
+    ostler("agent", "register", "me", "--kind", "acp")
+    pins = {name: ostler("identity", name).stdout.strip() for name in ("e", "me")}
+    ostler("peer", "add", "e", "me", "--fingerprint", pins["me"])
+    ostler("policy", "allow", "e", "--caller", "me", "ask")
+    ostler("peer", "add", "me", "e", "--fingerprint", pins["e"], "--url", f"https://127.0.0.1:{port}")
+
+    def deploy():
+        done = ostler("kube", "render", "e", "--image", "i")
+        assert "canary" not in done.stdout and "PRIVATE KEY" not in done.stdout
+        objects, (secret,) = list(yaml.safe_load_all(done.stdout)), re.findall(r"generic (\S+)", done.stderr)
+        files = map(Path, re.findall(r"--from-file='(.*?)'", done.stderr))
+        secrets = {"ostler": {"KEY": "canary-key", "WORD": "seven77"}, secret: {it.name: it.read_bytes() for it in files}}
+        pod, service = Pod(ostler, objects, secrets).ready(), one(objects, "Service")["spec"]
+        assert pod.container["ports"] == [{"name": service["ports"][0]["targetPort"], "containerPort": port}]
+        assert service["selector"] == one(objects, "StatefulSet")["spec"]["template"]["metadata"]["labels"]
+        return pod
+
+    pod = deploy()
+    reply = ostler("call", "me", "e", "hello").stdout
+    assert reply.startswith("200 7 ") and "'ostler'" in reply and "'run'" not in reply
+    assert provider.seen[-1].headers["authorization"] == "Bearer canary-key"
+    provider.hold(10, 20)
+    turn = ostler.spawn("call", "me", "e", "a turn that TERM must wait for")
+    until(lambda: len(provider.seen) == 2)
+    os.kill(pod.init, signal.SIGTERM)
+    until(lambda: "stopping" in pod.log.read_text())
+    provider.release.set()
+    assert (turn.wait(60), pod.outer.wait(60)) == (0, 0)
+
+    program.write_text(program.read_text().replace("result=f'", "result=f'new "))
+    pod = deploy()
+    assert ostler("call", "me", "e", "hello").stdout.startswith("new 200")
+    assert pod.show("e")["usage"]["cumulative_output_tokens"] == 60
+    pod.cut_power()
+
+    ostler("policy", "deny", "e", "--caller", "me", "ask")
+    pod = deploy()
+    assert "policy" in ostler("call", "me", "e", "hello", code=None).stderr and len(provider.seen) == 3
+    pod.ostler("agent", "stop", "e")
+    assert "run_id" not in pod.show("e")
 
 
 def test_a_pod_that_lacks_a_secret_says_so_and_changes_nothing(ostler):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import engines
 from support.agents import ECHO, spend
 from support.driver import BINARY, Ostler, process_state, until
 from support.metered import CHAT, chat
@@ -130,6 +131,19 @@ def test_a_handover_that_has_to_wait_happens_with_no_further_command(ostler, bui
     assert (first.result().status, second.result().status) == (200, 200)
     until(lambda: not process_state(before))
     assert programs(ostler) == {builds / "newer"}
+
+
+def test_an_engine_s_turn_is_finished_first(ostler, builds):
+    work = engines.workdir(ostler)
+    program = engines.python(ostler, "e", "open('begun', 'w'); wait_for('go'); say(result='done')")
+    engines.register(ostler, program, workdir=work)
+    turn, before = ostler.spawn("agent", "ask", "e", "hello"), ostler.daemon()["pid"]
+    until((work / "begun").exists)
+    use(ostler, builds / "newer", "agent", "list")
+    (work / "go").touch()
+    assert (turn.stdout.read(), turn.wait(60)) == ("done\n", 0)
+    until(lambda: not process_state(before))
+    assert engines.reply(ostler, "again") == "done"
 
 
 def test_an_older_or_equal_binary_does_not_take_over(ostler, builds):

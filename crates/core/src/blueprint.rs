@@ -19,13 +19,22 @@ use crate::{
 pub struct Blueprint {
     pub schema_version: Version<1>,
     pub name: Name,
-    /// The built-in kind. With none, the adapter is the `adapter.toml` beside this file.
-    pub kind: Option<Name>,
+    pub adapter: Source,
     pub config: BTreeMap<String, String>,
     pub memory: Option<MemoryKind>,
     pub routes: BTreeMap<Name, Route>,
     /// The names of the secrets that it refers to.
     pub secrets: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Kind(Name),
+    /// The `adapter.toml` beside the blueprint.
+    Manifest,
+    /// Those in the agent's sealed store.
+    Engines,
 }
 
 /// An agent's blueprint, and what it needs of the machine.

@@ -44,7 +44,7 @@ impl Tenure {
         Self { restarts, work, successor: Mutex::default() }
     }
 
-    /// Hold this during work that the daemon's end would cut short. A handover waits for it, as does a suspension.
+    /// Hold this during work that the daemon's end would cut short. A handover waits for it.
     pub fn working(&self) -> TaskTrackerToken {
         self.work.token()
     }
@@ -66,19 +66,14 @@ pub fn notice_reboot(fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-async fn calls_settled(fleet: &Fleet) {
-    join_all(fleet.all().iter().map(Agent::calls_settled)).await;
-}
-
 /// Drains and stops the agents so that the next daemon starts them, and runs `shut_down`, all within `grace`.
 pub async fn suspend(fleet: &Fleet, grace: Duration, shut_down: impl Future<Output = Result<usize>>) -> Result<usize> {
     let (begun, tenure) = (Instant::now(), &fleet.shared.tenure);
     let after = |share: f64| begun + grace.min(Duration::from_secs(86_400)).mul_f64(share);
     tenure.restarts.send_replace(false);
     tenure.successor.lock().take();
-    let _ = timeout_at(after(0.4), async { tokio::join!(tenure.work.wait(), calls_settled(fleet)) }).await;
     let open: Vec<_> = fleet.all().into_iter().filter(|agent| agent.peek().status().run_is_open()).collect();
-    let stops = join_all(open.iter().map(|agent| agent.suspend(after(0.6), after(0.85))));
+    let stops = join_all(open.iter().map(|agent| agent.suspend([0.4, 0.6, 0.85].map(after))));
     let ended = timeout_at(after(1.0), async {
         stops.await;
         shut_down.await
@@ -112,19 +107,23 @@ pub async fn hand_over(fleet: &Arc<Fleet>, program: PathBuf) -> Result<bool> {
 async fn leave(fleet: Arc<Fleet>) {
     let (shared, mut hold) = (&fleet.shared, FIRST_HOLD);
     let lull = || async {
-        calls_settled(&fleet).await;
+        join_all(fleet.all().iter().map(Agent::calls_settled)).await;
         shared.meter.lull().await;
     };
     loop {
         // A turn needs the meter, so the meter is not held until the turns are over.
         shared.tenure.work.wait().await;
+        join_all(fleet.all().iter().map(Agent::turns_over)).await;
         shared.meter.hold(true);
-        if timeout(hold, lull()).await.is_ok() && shared.tenure.work.is_empty() {
+        let is_quiet = timeout(hold, lull()).await.is_ok();
+        if is_quiet && shared.tenure.work.is_empty() && fleet.all().iter().all(Agent::is_between_turns) {
             break;
         }
         shared.meter.hold(false);
-        let _ = timeout(hold * 3, lull()).await;
-        hold = LONGEST_HOLD.min(hold * 2);
+        if !is_quiet {
+            let _ = timeout(hold * 3, lull()).await;
+            hold = LONGEST_HOLD.min(hold * 2);
+        }
     }
     // Nothing is awaited from here, so nothing new begins. What the ledger lacks is in the journals and the slots.
     let successor = shared.tenure.successor.lock().take();

@@ -28,7 +28,9 @@ mod verbs;
 pub use client::{AsyncClient, Client, Connection, Remote};
 pub use feed::{Feed, Subscription};
 pub use mode::{Async, Blocking, Mode, Pending};
-pub use ostler_core::{Error, ErrorKind, Name, Result, api, budget, documents, event, lifecycle, money, turn};
+pub use ostler_core::{
+    Error, ErrorKind, Name, Result, api, budget, documents, engine, event, lifecycle, money, policy, store, turn,
+};
 pub use verbs::Answer;
 
 /// The version and the time of the source, as `VERSION+SECONDS`. A later build takes over from an earlier daemon.

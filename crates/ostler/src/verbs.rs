@@ -7,6 +7,7 @@ use ostler_core::{
     api::{Acted, Adapter, CallQuery, DaemonStatus, Detail, Report, Request, Route, Routes, Verb},
     documents::{Calls, ConfigEntries, Fleet, Memory, MemoryKind},
     lifecycle::STOP_WINDOW,
+    store::{self, Contents, Edit, Identity},
     turn::{Ask, DEFAULT_SESSION, Outcome, Update},
 };
 use serde::de::DeserializeOwned;
@@ -111,7 +112,15 @@ impl<M: Mode> Client<M> {
     pub fn ask(&self, name: &str, message: &str) -> M::Done<Answer> {
         let (name, session, message) = (name.to_owned(), DEFAULT_SESSION.into(), message.into());
         self.run(move |client| {
-            let ask = Ask { session, message, can_prompt: false, timeout_secs: None, rejoin: None };
+            let ask = Ask {
+                session,
+                message,
+                can_prompt: false,
+                timeout_secs: None,
+                rejoin: None,
+                engine: None,
+                rollout: None,
+            };
             let answer = client.take_turn(&name, ask)?;
             answer.outcome.cut_short.clone().map_or(Ok(answer), Err)
         })
@@ -179,6 +188,21 @@ impl<M: Mode> Client<M> {
 
     pub fn detach_memory(&self, name: &str) -> M::Done<()> {
         self.about(name, |name| Request::DetachMemory { name })
+    }
+
+    /// The agent's fingerprint and certificate. Its key is made when it is first needed.
+    pub fn identity(&self, name: &str) -> M::Done<Identity> {
+        self.about(name, |name| Request::Store { name, request: store::Request::Identity { with_key: false } })
+    }
+
+    /// The agent's engines, peers, policy and API routes, with secrets hidden.
+    pub fn store(&self, name: &str) -> M::Done<Contents> {
+        self.about(name, |name| Request::Store { name, request: store::Request::Read { plaintext: false } })
+    }
+
+    /// Changes one of those. Returns notes for the user.
+    pub fn edit_store(&self, name: &str, edit: Edit) -> M::Done<Vec<String>> {
+        self.about(name, |name| Request::Store { name, request: store::Request::Change(edit.into()) })
     }
 
     /// The model calls that went through the meter, oldest first. A `limit` of 0 means the newest 10,000.

@@ -1,4 +1,4 @@
-//! An agent as `ostler kube render` and `ostler doctor` need to know it.
+//! An agent as `ostler kube render` and `ostler doctor` need to know it, and its arrival in a pod.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,17 +8,25 @@ use std::{
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
     api::Env,
-    blueprint::{Blueprint, Survey},
+    blueprint::{Blueprint, Source, Survey},
     config::{PASS_THROUGH, secret_name, values::mcp_servers},
     documents::Version,
-    manifest::{Command, Manifest},
+    manifest::{self, Command, Manifest},
     status::Origin,
+    store::Store,
+};
+use ostler_ledger::Change;
+use ostler_process::{
+    Stall,
+    files::{self, Keep},
 };
 
 use super::Supervisor;
 use crate::{
+    fleet::Fleet,
     manifest_file,
     secrets::{Resolver, looks_secret},
+    vault::Vault,
 };
 
 /// The values in the secrets file.
@@ -64,9 +72,10 @@ impl Supervisor {
     pub fn survey(&self) -> Result<Survey> {
         let (registration, adapter) = (&self.registration, &self.registration.manifest);
         let known = Known(Resolver::new(&Env::default(), &self.shared.state.secrets()).into_masks());
-        let (kind, manifest) = match &registration.origin {
-            Origin::BuiltIn => (Some(adapter.kind.clone()), None),
-            Origin::File(file) => (None, Some(portable_manifest(file, &known))),
+        let (source, manifest) = match &registration.origin {
+            Origin::BuiltIn => (Source::Kind(adapter.kind.clone()), None),
+            Origin::Engine => (Source::Engines, None),
+            Origin::File(file) => (Source::Manifest, Some(portable_manifest(file, &known))),
             Origin::Foreground => {
                 return Err(ErrorKind::Unsupported.error(format!("only `ostler run` starts '{}'", self.name)));
             }
@@ -87,26 +96,36 @@ impl Supervisor {
             }
         }
 
+        let vault = self.has_vault().then(|| self.vault()).transpose()?;
+        let engines = || vault.iter().flat_map(|vault| vault.store.engines.values());
+        let sealed = engines().flat_map(|engine| engine.entry.env.iter().flatten());
+        let sealed = sealed.chain(vault.iter().flat_map(|it| it.store.routes.values()).flat_map(|api| &api.headers));
         let mut routes = self.shared.routes();
         routes.retain(|name: &Name, _| self.uses_route(name));
-        let values = self.config.iter().map(|(_, value)| value).chain(server_variables().map(|(_, value)| &**value));
+        let values = self
+            .config
+            .iter()
+            .map(|(_, value)| value)
+            .chain(server_variables().chain(sealed).map(|(_, value)| &**value));
         let values = values.chain(routes.values().filter_map(|route| route.key.as_deref()));
         let secrets = values.filter_map(secret_name).map(String::from).chain(inline_secrets.clone()).collect();
 
         let own_program = self.config.get("acp.command").filter(|_| self.speaks_acp());
         let programs = commands(adapter).filter(|(verb, _)| own_program.is_none() || *verb != "start");
         let programs = programs.map(|(_, command)| &*command.exec).chain(own_program);
+        let programs = programs.chain(engines().map(|engine| &*engine.entry.file));
         let programs = programs.chain(servers.values().map(|server| &*server.command)).map(String::from).collect();
         let arguments = commands(adapter).flat_map(|(_, command)| command.args.clone());
         let settings =
             config.iter().flat_map(|(key, value)| self.config.words(key).into_iter().flatten().chain([value.clone()]));
         let paths = arguments.chain(settings).map(PathBuf::from).filter(|path| path.is_absolute() && path.exists());
+        let paths = paths.chain(engines().flat_map(|it| it.digests.keys().chain(&it.entry.workdir)).cloned());
         Ok(Survey {
             paths: paths.collect(),
             blueprint: Blueprint {
                 schema_version: Version,
                 name: self.name.clone(),
-                kind,
+                adapter: source,
                 config,
                 memory: registration.memory,
                 routes,
@@ -117,8 +136,36 @@ impl Supervisor {
             leak,
             programs,
             install: adapter.install.clone(),
-            is_sandboxed: false,
-            identity: Vec::new(),
+            is_sandboxed: self.is_sandboxed(),
+            identity: vault.iter().flat_map(|_| [self.stall().identity(), self.stall().store()]).collect(),
         })
     }
+
+    /// The store gets a revision of this ledger's, since the two have been counting apart.
+    fn take_vault(&mut self, given: &Vault) -> Result<()> {
+        self.shared.ledger.health()?;
+        let (stall, key) = (self.stall(), given.identity.to_pem());
+        if fs_err::read_to_string(stall.identity()).ok().as_ref() != Some(&key) {
+            if self.status.run_is_open() {
+                return Err(self.wrong_state("change the key of").hint("stop it first"));
+            }
+            files::replace(&stall.identity(), key.as_bytes(), Keep::Forever).cannot("write the key")?;
+            self.unsaved.push(Change::Forget(self.account.id));
+        }
+        let store = Store { revision: self.status.store_revision, ..given.store.clone() };
+        Vault::write(&stall, given.identity.clone(), store).map(|vault| self.keep_vault(vault))
+    }
+}
+
+pub async fn furnish(fleet: &Fleet, name: Name, folder: PathBuf) -> Result<()> {
+    let hint = "give the two files that `ostler kube render` names";
+    let given = Vault::open(&name, &Stall(folder), 0, None).map_err(|error| error.hint(hint))?;
+    let default = given.store.engines.iter().find(|(name, _)| ***name == *ostler_core::engine::DEFAULT_ENGINE);
+    let adapter = manifest::engine(default.and_then(|(_, engine)| engine.entry.kind.as_ref()))?;
+    let agent = match fleet.get(&name) {
+        Ok(agent) => agent,
+        Err(_) => fleet.register(name, Origin::Engine, adapter).await?,
+    };
+    agent.lock().take_vault(&given)?;
+    agent.settle().await
 }

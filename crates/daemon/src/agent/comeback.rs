@@ -25,7 +25,9 @@ impl Supervisor {
             State::Paused => self.status.spawn.paused_by == Some(Pauser::DailyLimit),
             _ => false,
         };
-        self.status.spawn.comes_back |= is_wanted && self.registration.origin != Origin::Foreground;
+        // An engine has no process between turns, and so never goes down.
+        let has_keeper = !matches!(self.registration.origin, Origin::Foreground | Origin::Engine);
+        self.status.spawn.comes_back |= is_wanted && has_keeper;
     }
 
     pub fn outlive_reboot(&mut self) {
@@ -76,17 +78,41 @@ impl Supervisor {
 }
 
 impl Agent {
-    /// Drains the agent until `term_at` at most, and has it gone by `kill_at`. A restart that is due stays due.
-    pub async fn suspend(&self, term_at: Instant, kill_at: Instant) {
+    /// Whether the daemon holds no turn of this agent's that its end would cut short.
+    pub fn is_between_turns(&self) -> bool {
+        self.peek().hosting.turns.is_empty()
+    }
+
+    pub async fn turns_over(&self) {
+        let turns = self.peek().hosting.turns.clone();
+        turns.wait().await;
+    }
+
+    /// Lets turns and calls end, then drains, then stops, each until its time. A restart that is due stays due.
+    pub async fn suspend(&self, [drain_at, term_at, kill_at]: [Instant; 3]) {
+        self.lock().hosting.draining = true;
+        let idle = async {
+            self.turns_over().await;
+            let is_silent = |this: &Supervisor| {
+                this.status.state != State::Running || this.status.spawn.conversation.turn.is_none()
+            };
+            self.wait_until(|this| is_silent(this).then_some(())).await;
+            self.calls_settled().await;
+        };
+        let _ = timeout_at(drain_at, idle).await;
         self.lock().expect_back();
         // The drain may pause the agent, and a kill must not leave that looking like the user's wish.
         let _ = self.settle().await;
-        if self.peek().status.state == State::Running {
+        if self.peek().is_engine() {
+            let _ = timeout_at(term_at, self.turns_over()).await;
+        } else if self.peek().status.state == State::Running {
             let _ = timeout_at(term_at, self.drain(Some(u32::MAX.into()))).await;
         }
-        if self.peek().status.state.is_live() {
+        self.lock().close_hosting();
+        if self.peek().status.state.is_live() && !self.peek().is_engine() {
             let _ = self.stop(kill_at - Instant::now(), Cause::command("stop"), None).await;
         }
+        let _ = timeout_at(kill_at, self.emptied()).await;
         let _ = self.settle().await;
     }
 }

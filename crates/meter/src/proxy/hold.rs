@@ -39,9 +39,9 @@ impl Meter {
         let requests = || self.lanes.lock().values().map(|lane| lane.requests()).sum::<u64>();
         loop {
             let before = requests();
-            let accounts: Vec<_> = self.lanes.lock().values().map(|lane| lane.account.clone()).collect();
-            for account in accounts {
-                account.quiet().await;
+            let lanes: Vec<_> = self.lanes.lock().values().cloned().collect();
+            for lane in lanes {
+                lane.quiet().await;
             }
             tokio::time::sleep(STRAGGLERS).await;
             if requests() == before {

@@ -21,11 +21,14 @@ pub struct Args {
     /// First set up and start the agent in this folder, as `ostler kube render` writes it
     #[arg(long, value_name = "FOLDER")]
     agent: Option<PathBuf>,
+    /// The folder with that agent's key and sealed store
+    #[arg(long, value_name = "FOLDER", requires = "agent")]
+    identity: Option<PathBuf>,
 }
 
-pub fn run(client: &Client, Args { grace, agent }: Args) -> Result<()> {
+pub fn run(client: &Client, Args { grace, agent, identity }: Args) -> Result<()> {
     let host = Host::begin(StateDir::new(client.state_dir().into())).cannot("watch for signals")?;
-    if let Some(setup) = agent.as_deref().map(Setup::read).transpose()? {
+    if let Some(setup) = agent.map(|folder| Setup::read(&folder, identity)).transpose()? {
         // An agent that comes back must find its new config and secrets.
         let _held = host.hold_restarts().cannot("use the state folder")?;
         if setup.apply(client)? {

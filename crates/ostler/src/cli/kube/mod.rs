@@ -3,6 +3,7 @@ pub mod setup;
 
 use std::{collections::BTreeSet, path::Path};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use objects::Pod;
 use ostler::{Client, Error, ErrorKind, Name, Result, api::Request};
 use ostler_core::{Context, blueprint::Survey};
@@ -100,6 +101,10 @@ fn advise(pod: &Pod) {
     if pod.survey.is_sandboxed {
         note("its sandbox needs user namespaces and no seccomp or AppArmor profile, so the pod asks for that".into());
     }
+}
+
+fn checksum(content: impl AsRef<[u8]>) -> String {
+    hex::encode(digest(&SHA256, content.as_ref()))
 }
 
 fn refusal(name: &Name, why: impl std::fmt::Display) -> Error {

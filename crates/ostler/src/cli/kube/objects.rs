@@ -1,14 +1,13 @@
 //! The Kubernetes objects of one agent.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::collections::BTreeMap;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use ostler::Result;
-use ostler_core::{Context, blueprint::Survey};
+use ostler_core::{Context, blueprint::Survey, config::values};
 use serde_json::{Value, json};
 
 use super::{
-    Options, refusal,
+    Options, checksum, refusal,
     setup::{self, DATABASE},
 };
 use crate::cli::daemon::GRACE_MARGIN;
@@ -31,10 +30,6 @@ pub struct Pod<'a> {
     files: BTreeMap<&'static str, String>,
     /// The Service's port, and the container's.
     door: Option<(u16, u16)>,
-}
-
-fn checksum(text: &str) -> String {
-    hex::encode(digest(&SHA256, text.as_bytes()))
 }
 
 /// A name that Kubernetes cannot take as it is gets a checksum, so that two agents never share a volume.
@@ -73,8 +68,7 @@ impl<'a> Pod<'a> {
         }
         let listen = blueprint.config.get_mut("serve.listen");
         let door = listen.map(|listen| {
-            let port = listen.trim().parse::<SocketAddr>().map(|address| address.port());
-            let port = port.or_else(|_| listen.trim().rsplit(':').next().unwrap_or_default().parse()).unwrap_or(0);
+            let port = values::address(listen).map_or(0, |address| address.port());
             let inside = if port < 1024 { DOOR } else { port };
             *listen = format!("0.0.0.0:{inside}");
             (if port == 0 { DOOR } else { port }, inside)
@@ -123,7 +117,7 @@ impl<'a> Pod<'a> {
             },
         });
         // A changed config changes the template, and so replaces the pod.
-        let annotations = json!({ "checksum/config": checksum(&json!(self.files).to_string()) });
+        let annotations = json!({ "checksum/config": checksum(json!(self.files).to_string()) });
         let set = json!({
             "apiVersion": "apps/v1",
             "kind": "StatefulSet",

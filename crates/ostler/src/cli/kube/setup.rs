@@ -3,6 +3,7 @@
 //! Only what has changed since the last setup is applied, so what was done in the pod meanwhile stands.
 
 use std::{
+    collections::BTreeMap,
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -10,16 +11,21 @@ use std::{
 
 use ostler::{
     Client, Error, ErrorKind, Name, Result,
-    api::{Adapter, Env, Verb},
+    api::{Adapter, Env, Request, Verb},
     documents::Instance,
+    store::{Edit, Whereabouts},
 };
-use ostler_core::{Context, blueprint::Blueprint};
+use ostler_core::{
+    Context,
+    blueprint::{Blueprint, Source},
+};
 use ostler_process::{
-    StateDir,
+    Stall, StateDir,
     files::{self, Keep},
 };
 use serde::{Deserialize, Serialize};
 
+use super::checksum;
 use crate::cli::{output, own_env};
 
 pub const BLUEPRINT: &str = "agent.json";
@@ -44,10 +50,22 @@ fn agents_env() -> Env {
 struct Applied {
     blueprint: Blueprint,
     manifest: Option<String>,
+    /// The checksums of the key and the sealed store that were given.
+    key: Option<String>,
+    store: Option<String>,
+}
+
+impl Applied {
+    /// What cannot change while a run is open.
+    fn foundation(&self) -> impl PartialEq {
+        let Blueprint { adapter, memory, config, .. } = &self.blueprint;
+        (adapter, memory, config.get("serve.listen"), &self.manifest, &self.key)
+    }
 }
 
 pub struct Setup {
     folder: PathBuf,
+    identity: Option<Stall>,
     wanted: Applied,
     secrets: Vec<(String, String)>,
 }
@@ -59,12 +77,12 @@ fn read_json<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
 
 impl Setup {
     /// Finds what is missing or wrong before anything has been changed.
-    pub fn read(folder: &Path) -> Result<Self> {
+    pub fn read(folder: &Path, identity: Option<PathBuf>) -> Result<Self> {
         let folder = std::path::absolute(folder).cannot("find that folder")?;
         let blueprint: Blueprint = read_json(&folder.join(BLUEPRINT))?;
         let mut config = ostler_core::config::Config::default();
         blueprint.config.iter().try_for_each(|(key, value)| config.set(key, value))?;
-        let manifest = blueprint.kind.is_none().then(|| {
+        let manifest = (blueprint.adapter == Source::Manifest).then(|| {
             ostler_daemon::manifest_file::read(&folder.join(MANIFEST))?;
             files::read_text(&folder.join(MANIFEST), LARGEST_FILE).cannot("read the manifest")
         });
@@ -76,7 +94,21 @@ impl Setup {
             _ => Err(Error::failed(format!("the secret {name} is not set")).hint(format!("set {}", variable(name)))),
         };
         let secrets = blueprint.secrets.iter().map(secret).collect::<Result<_>>()?;
-        Ok(Self { wanted: Applied { manifest: manifest.transpose()?, blueprint }, folder, secrets })
+        let identity = identity.map(std::path::absolute).transpose().cannot("find that folder")?.map(Stall);
+        if blueprint.adapter == Source::Engines && identity.is_none() {
+            return Err(ErrorKind::Usage.error("the agent's engines are in its sealed store").hint("give --identity"));
+        }
+        let sum = |file: fn(&Stall) -> PathBuf| {
+            let sum = |file: PathBuf| std::fs::read(&file).map(checksum).map_err(files::naming(&file));
+            identity.as_ref().map(file).map(sum).transpose().cannot("read the agent's identity")
+        };
+        let (key, store) = (sum(Stall::identity)?, sum(Stall::store)?);
+        Ok(Self {
+            wanted: Applied { manifest: manifest.transpose()?, blueprint, key, store },
+            folder,
+            identity,
+            secrets,
+        })
     }
 
     fn name(&self) -> &Name {
@@ -96,32 +128,56 @@ impl Setup {
         let record = state.stall(name).0.join("setup.json");
         let last: Option<Applied> = (found.is_some() && record.exists()).then(|| read_json(&record)).transpose()?;
         if last.as_ref() == Some(&self.wanted) {
+            self.seal_engines(client)?;
             return Ok(found.is_none_or(|agent| may_start(&agent)));
         }
-        self.change(client, last.as_ref(), found.is_some())?;
+        self.register(client, last.as_ref(), found.is_some())?;
+        self.configure(client, last.map(|last| last.blueprint.config).unwrap_or_default())?;
+        self.seal_engines(client)?;
         let text = serde_json::to_vec(&self.wanted).cannot("record the setup")?;
         files::replace(&record, &text, Keep::Forever).cannot("record the setup")?;
         output::note(format_args!("{name} is set up from {}", self.folder.display()));
         Ok(client.show(name)?.instance.run_id.is_none())
     }
 
-    fn change(&self, client: &Client, last: Option<&Applied>, mut is_registered: bool) -> Result<()> {
-        let (new, old, name) = (&self.wanted.blueprint, last.map(|last| &last.blueprint), self.name());
-        let adapter = |it: &'_ Applied| (it.blueprint.kind.clone(), it.manifest.clone(), it.blueprint.memory);
-        let is_other_adapter = last.map(adapter) != Some(adapter(&self.wanted));
-        if is_registered && is_other_adapter {
+    fn register(&self, client: &Client, last: Option<&Applied>, is_registered: bool) -> Result<()> {
+        let (new, name) = (&self.wanted.blueprint, self.name());
+        let kept = last.filter(|last| last.foundation() == self.wanted.foundation());
+        if is_registered && kept.is_none() {
             // Its home, config and history come back with the name.
             client.act_on(name, Verb::Remove { delete: false, force: true })?;
-            is_registered = false;
         }
-        if !is_registered {
-            let manifest = || Adapter::Manifest(self.folder.join(MANIFEST));
-            client.register(name, new.kind.as_ref().map_or_else(manifest, |kind| Adapter::Kind(kind.to_string())))?;
+        let adapter = match &new.adapter {
+            Source::Kind(kind) => Some(Adapter::Kind(kind.to_string())),
+            Source::Manifest => Some(Adapter::Manifest(self.folder.join(MANIFEST))),
+            Source::Engines => None,
+        };
+        adapter.filter(|_| kept.is_none()).map(|adapter| client.register(name, adapter)).transpose()?;
+        if let Some(Stall(folder)) =
+            self.identity.clone().filter(|_| kept.is_none_or(|it| it.store != self.wanted.store))
+        {
+            client.call::<()>(&Request::Furnish { name: name.clone(), folder })?;
+        }
+        if kept.is_none() {
             client.detach_memory(name)?;
             new.memory.map(|kind| client.attach_memory(name, kind)).transpose()?;
         }
+        Ok(())
+    }
+
+    /// The image holds Ostler itself, so its files are trusted as far as anything can be.
+    fn seal_engines(&self, client: &Client) -> Result<()> {
+        for engine in client.store(self.name())?.engines.into_iter().filter(|engine| !engine.sealed) {
+            let at = Whereabouts { folder: "/".into(), env: agents_env() };
+            client.edit_store(self.name(), Edit::SealEngine { engine: engine.name.clone(), at })?;
+            output::note(format_args!("the engine '{}' is sealed anew, with the files that are here", engine.name));
+        }
+        Ok(())
+    }
+
+    fn configure(&self, client: &Client, old: BTreeMap<String, String>) -> Result<()> {
+        let (new, name) = (&self.wanted.blueprint, self.name());
         new.routes.iter().try_for_each(|(route, to)| client.set_route(route, to.clone()))?;
-        let old = old.map(|old| old.config.clone()).unwrap_or_default();
         let set = new.config.iter().filter(|&(key, value)| old.get(key) != Some(value));
         let unset = old.keys().filter(|&key| !new.config.contains_key(key));
         let mut changes: Vec<_> = unset.map(|key| (key, None)).chain(set.map(|(key, it)| (key, Some(it)))).collect();
