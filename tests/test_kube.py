@@ -139,6 +139,7 @@ def test_a_served_engine_answers_its_peer_from_a_pod(ostler, provider):
     ostler("peer", "add", "e", "me", "--fingerprint", pins["me"])
     ostler("policy", "allow", "e", "--caller", "me", "ask")
     ostler("peer", "add", "me", "e", "--fingerprint", pins["e"], "--url", f"https://127.0.0.1:{port}")
+    ostler("policy", "allow", "me", "--caller", "e", "call")
 
     def deploy():
         done = ostler("kube", "render", "e", "--image", "i")

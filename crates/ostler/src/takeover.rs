@@ -22,11 +22,11 @@ const LULL: usize = 5;
 /// The size of a slot in the reservations of the first release. Its first byte is 0 while it is free.
 const SLOT: usize = 1024;
 
-/// `client` must leave the daemon as it finds it.
+/// `client` must leave the daemon as it finds it. It is an error if there is none.
 pub fn take_over_if_older(client: &Client, state: &StateDir) -> Result<()> {
-    let status = client.status()?;
+    let status = client.call(&Request::Status)?;
     match build_of(&status) {
-        theirs if status.pid.is_none() || !is_newer(BUILD, theirs.unwrap_or_default()) => Ok(()),
+        theirs if !is_newer(BUILD, theirs.unwrap_or_default()) => Ok(()),
         Some(_) => ask_for_handover(client, state),
         None => replace_first_release(client, state),
     }
