@@ -121,7 +121,9 @@ def test_install_enables_a_unit_that_systemd_accepts_and_uninstall_undoes_it(ost
     def verify(**more):
         env = ostler.env | {"XDG_RUNTIME_DIR": str(ostler.folder)} | more
         command = ["systemd-analyze", "--user", "verify", unit]
-        return subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+        return subprocess.run(
+            command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
 
     assert (verify().returncode, "ostler.service" in verify().stdout) == (0, False)
     assert f"OSTLER_STATE_DIR={ostler.env['OSTLER_STATE_DIR']}\n" in verify(SYSTEMD_LOG_LEVEL="debug").stdout

@@ -131,7 +131,7 @@ def test_a_new_pod_harms_nothing_on_a_used_volume_and_refills_no_budget(ostler, 
 
 def test_a_served_engine_answers_its_peer_from_a_pod(ostler, provider):
     ostler("route", "add", "r", "--url", provider.url + "/v1", "--key", "secret:KEY")
-    program = engines.python(ostler, "e", "say(result=f'{model()} {len(os.environ[\"WORD\"])} {os.listdir(\"/\")}')")
+    program = engines.python(ostler, "e", 'say(result=f\'{model()} {len(os.environ["WORD"])} {os.listdir("/")}\')')
     fields = {"model": "r|gpt-4o-mini", "env": {"WORD": "secret:WORD", "PLAIN": "canary-sealed"}}
     engines.register(ostler, program, {"serve.listen": (port := free_port())}, **fields)
     ostler("agent", "register", "me", "--kind", "acp")
@@ -146,7 +146,10 @@ def test_a_served_engine_answers_its_peer_from_a_pod(ostler, provider):
         assert "canary" not in done.stdout and "PRIVATE KEY" not in done.stdout
         objects, (secret,) = list(yaml.safe_load_all(done.stdout)), re.findall(r"generic (\S+)", done.stderr)
         files = map(Path, re.findall(r"--from-file='(.*?)'", done.stderr))
-        secrets = {"ostler": {"KEY": "canary-key", "WORD": "seven77"}, secret: {it.name: it.read_bytes() for it in files}}
+        secrets = {
+            "ostler": {"KEY": "canary-key", "WORD": "seven77"},
+            secret: {it.name: it.read_bytes() for it in files},
+        }
         pod, service = Pod(ostler, objects, secrets).ready(), one(objects, "Service")["spec"]
         assert pod.container["ports"] == [{"name": service["ports"][0]["targetPort"], "containerPort": port}]
         assert service["selector"] == one(objects, "StatefulSet")["spec"]["template"]["metadata"]["labels"]

@@ -22,12 +22,22 @@ impl Supervisor {
     fn expect_back(&mut self) {
         let is_wanted = match self.status.state {
             State::Starting | State::Running => true,
-            State::Paused => self.status.spawn.paused_by == Some(Pauser::DailyLimit),
+            // Any other pause ends by itself.
+            State::Paused => {
+                !matches!(self.status.spawn.paused_by, Some(Pauser::User | Pauser::Command | Pauser::Budget))
+            }
             _ => false,
         };
         // An engine has no process between turns, and so never goes down.
         let has_keeper = !matches!(self.registration.origin, Origin::Foreground | Origin::Engine);
         self.status.spawn.comes_back |= is_wanted && has_keeper;
+    }
+
+    /// Ends the turns and guests. The next daemon opens the door again.
+    fn close_for_now(&mut self) {
+        let door = self.status.door;
+        self.close_hosting();
+        (self.status.door, self.hosting.draining) = (door, true);
     }
 
     pub fn outlive_reboot(&mut self) {
@@ -108,7 +118,7 @@ impl Agent {
         } else if self.peek().status.state == State::Running {
             let _ = timeout_at(term_at, self.drain(Some(u32::MAX.into()))).await;
         }
-        self.lock().close_hosting();
+        self.lock().close_for_now();
         if self.peek().status.state.is_live() && !self.peek().is_engine() {
             let _ = self.stop(kill_at - Instant::now(), Cause::command("stop"), None).await;
         }
