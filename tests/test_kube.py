@@ -14,7 +14,15 @@ from support.kube import Pod, api_server, free_port, one, render
 from support.metered import IDLE as DUMPS_ENV
 from support.metered import OBSERVED, Caller
 
-pytest_plugins = ["support.metered"]
+pytest_plugins = ["support.metered", "support.cluster"]
+
+
+def dumped_env(pod):
+    dump = pod.volume / "state/agents/a/env"
+    until(dump.exists)
+    env = dict(line.partition("=")[::2] for line in dump.read_text().splitlines())
+    dump.unlink()
+    return env
 
 
 def test_a_real_api_server_accepts_the_manifests_strictly(ostler, tmp_path_factory):
@@ -84,15 +92,12 @@ def test_a_pod_meters_its_agent_and_takes_a_new_key_and_config_in_the_same_run(o
     def call(key):
         pod = Pod(ostler, render(ostler, "a"), {"ostler": {"KEY": key + "\n"}}).ready()
         assert pod.passes("startupProbe") and pod.passes("livenessProbe")
-        dump = pod.volume / "state/agents/a/env"
-        until(dump.exists)
-        assert key not in dump.read_text()
-        env = dict(line.partition("=")[::2] for line in dump.read_text().splitlines())
-        dump.unlink()
+        env = dumped_env(pod)
+        assert key not in str(env)
         assert Caller(env["OPENAI_BASE_URL"]).send(headers={"authorization": "Bearer dummy"}).status == 200
         assert provider.seen[-1].headers["authorization"] == f"Bearer {key}"
         agent = pod.show("a")
-        assert pod.run("id", "-u").stdout == "10001\n" and (dump.parent / "memory").is_dir()
+        assert pod.run("id", "-u").stdout == "10001\n" and (pod.volume / "state/agents/a/memory").is_dir()
         pod.shut_down()
         return env, agent
 
@@ -178,6 +183,23 @@ def test_a_served_engine_answers_its_peer_from_a_pod(ostler, provider):
     assert "policy" in ostler("call", "me", "e", "hello", code=None).stderr and len(provider.seen) == 3
     pod.ostler("agent", "stop", "e")
     assert "run_id" not in pod.show("e")
+
+
+def test_a_pod_spends_from_a_pool_in_the_database_that_its_secret_names(ostler, nodes, provider):
+    (node,) = nodes(1)
+    node("pool", "create", "team", "--tokens", 10_000)
+    ostler.register("a", DUMPS_ENV, {"metering.upstream_base_url": provider.url, "budget.pool": "team"}, **OBSERVED)
+    objects = render(ostler, "a")
+    with pytest.raises(KeyError, match="OSTLER_DATABASE_URL"):
+        Pod(ostler, objects, {"ostler": {}})
+    for spent in (30, 60):
+        pod = Pod(ostler, objects, {"ostler": {"OSTLER_DATABASE_URL": node.url}}).ready()
+        env = dumped_env(pod)
+        assert "OSTLER_DATABASE_URL" not in env
+        assert Caller(env["OPENAI_BASE_URL"]).send().status == 200
+        pod.shut_down()
+        assert node.total("--cluster") == spent
+        assert not any(node.leases().values())
 
 
 def test_a_pod_that_lacks_a_secret_says_so_and_changes_nothing(ostler):

@@ -10,6 +10,7 @@ use etcetera::BaseStrategy;
 use ostler_core::{
     Context, Error, Result,
     api::{Env, Frame, Request},
+    pool::Database,
 };
 use ostler_process::{StateDir, service};
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ pub struct Client<M = Blocking> {
     state: StateDir,
     program: Option<PathBuf>,
     env: Option<Arc<Env>>,
+    database: Option<Database>,
     /// Done once the daemon's build has been compared with ours. `None` leaves the daemon as it is found.
     takeover: Option<Arc<Once>>,
     leash: Option<Arc<Mutex<Leash>>>,
@@ -44,6 +46,7 @@ impl<M> Client<M> {
             state: self.state.clone(),
             program: self.program.clone(),
             env: self.env.clone(),
+            database: self.database.clone(),
             takeover: self.takeover.clone(),
             leash: self.leash.clone(),
             mode: PhantomData,
@@ -74,15 +77,22 @@ impl<M> Client<M> {
 }
 
 impl Client {
-    /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder.
+    /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder, and any `OSTLER_DATABASE_URL`.
     pub fn from_env() -> Result<Self> {
-        match std::env::var_os("OSTLER_STATE_DIR").filter(|path| !path.is_empty()) {
+        let database = Database::of(|name| Some(std::env::var_os(name)?.to_string_lossy().into()));
+        let client = match std::env::var_os("OSTLER_STATE_DIR").filter(|path| !path.is_empty()) {
             Some(path) => Self::at(path.into()).map_err(|error| error.hint("it comes from OSTLER_STATE_DIR")),
             None => {
                 let folders = etcetera::base_strategy::choose_native_strategy().cannot("find your data folder");
                 Self::at(folders.map_err(|error| error.hint("set OSTLER_STATE_DIR"))?.data_dir().join("ostler"))
             }
-        }
+        };
+        Ok(Self { database, ..client? })
+    }
+
+    /// The cluster's database, if the environment named one.
+    pub fn database(&self) -> Option<&Database> {
+        self.database.as_ref()
     }
 
     pub fn at(state_dir: PathBuf) -> Result<Self> {
@@ -93,7 +103,7 @@ impl Client {
             )));
         }
         let (state, takeover) = (StateDir::new(state_dir), Some(Arc::new(Once::new())));
-        Ok(Self { state, program: None, env: None, takeover, leash: None, mode: PhantomData })
+        Ok(Self { state, program: None, env: None, database: None, takeover, leash: None, mode: PhantomData })
     }
 
     pub fn into_async(self) -> AsyncClient {
@@ -142,6 +152,17 @@ impl Client {
         self.leash.iter().try_for_each(|leash| leash.lock().attach(&stream)).map(|()| stream)
     }
 
+    fn submit(&self, connection: &Connection, request: &Request) -> io::Result<()> {
+        // A daemon of any version must understand these.
+        let is_plain = matches!(
+            request,
+            Request::Status | Request::Shutdown { .. } | Request::Suspend { .. } | Request::HandOver { .. }
+        );
+        let (stream, database) = (connection.0.get_ref(), self.database.clone().filter(|_| !is_plain));
+        database.map_or(Ok(()), |database| send(stream, &Request::Database(database)))?;
+        send(stream, request)
+    }
+
     pub fn call<Reply: DeserializeOwned>(&self, request: &Request) -> Result<Reply> {
         self.stream(&mut (), |()| request, |(), (), _| Ok(()))
     }
@@ -165,7 +186,7 @@ impl Client {
         let mut tries = 0;
         loop {
             let mut connection = self.connect()?;
-            let mut next = send(connection.0.get_ref(), request(place).borrow()).and_then(|()| connection.receive());
+            let mut next = self.submit(&connection, request(place).borrow()).and_then(|()| connection.receive());
             // A socket that is closed with data unread resets its peer.
             let unread = matches!(&next, Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset));
             let error = loop {

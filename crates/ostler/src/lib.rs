@@ -29,7 +29,8 @@ pub use client::{AsyncClient, Client, Connection, Remote};
 pub use feed::{Feed, Subscription};
 pub use mode::{Async, Blocking, Mode, Pending};
 pub use ostler_core::{
-    Error, ErrorKind, Name, Result, api, budget, documents, engine, event, lifecycle, money, policy, store, turn,
+    Error, ErrorKind, Name, Result, api, budget, documents, engine, event, lifecycle, money, policy, pool, report,
+    store, turn,
 };
 pub use verbs::Answer;
 

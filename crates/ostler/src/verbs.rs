@@ -7,6 +7,8 @@ use ostler_core::{
     api::{Acted, Adapter, CallQuery, DaemonStatus, Detail, Report, Request, Route, Routes, Verb},
     documents::{Calls, ConfigEntries, Fleet, Memory, MemoryKind},
     lifecycle::STOP_WINDOW,
+    pool::{PoolChange, Pools},
+    report::{ReportQuery, SpendReport},
     store::{self, Contents, Edit, Identity},
     turn::{Ask, DEFAULT_SESSION, Outcome, Update},
 };
@@ -208,6 +210,21 @@ impl<M: Mode> Client<M> {
     /// The model calls that went through the meter, oldest first. A `limit` of 0 means the newest 10,000.
     pub fn calls(&self, query: CallQuery) -> M::Done<Calls> {
         self.request(Request::Calls(CallQuery { limit: if query.limit == 0 { 10_000 } else { query.limit }, ..query }))
+    }
+
+    /// Spend over a range of days.
+    pub fn report(&self, query: ReportQuery) -> M::Done<SpendReport> {
+        self.request(Request::Report(query))
+    }
+
+    pub fn pools(&self) -> M::Done<Pools> {
+        self.request(Request::ListPools { name: None })
+    }
+
+    /// Creates or changes a pool, and returns that pool alone.
+    pub fn change_pool(&self, name: &str, change: PoolChange) -> M::Done<Pools> {
+        let name = name.parse();
+        self.run(move |client| client.call(&Request::ChangePool { name: name?, change }))
     }
 
     pub fn set_secret(&self, name: &str, value: &str) -> M::Done<()> {

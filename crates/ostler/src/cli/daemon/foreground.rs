@@ -27,8 +27,16 @@ pub struct Args {
 }
 
 pub fn run(client: &Client, Args { grace, agent, identity }: Args) -> Result<()> {
-    let host = Host::begin(StateDir::new(client.state_dir().into())).cannot("watch for signals")?;
-    if let Some(setup) = agent.map(|folder| Setup::read(&folder, identity)).transpose()? {
+    let state = StateDir::new(client.state_dir().into());
+    let host = Host::begin(state.clone()).cannot("watch for signals")?;
+    let setup = agent.map(|folder| Setup::read(&folder, identity)).transpose()?;
+    if let Some(database) = client.database()
+        && !client.is_daemon_running()?
+    {
+        // Agents outside pools carry on without it.
+        ostler_daemon::membership::bind(&state, database.clone()).unwrap_or_else(|error| output::error(&error));
+    }
+    if let Some(setup) = setup {
         // An agent that comes back must find its new config and secrets.
         let _held = host.hold_restarts().cannot("use the state folder")?;
         if setup.apply(client)? {

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ostler::Result;
+use ostler::{Result, pool::DATABASE_URL};
 use ostler_core::{Context, blueprint::Survey, config::values};
 use serde_json::{Value, json};
 
-use super::{
-    Options, checksum, refusal,
-    setup::{self, DATABASE},
-};
+use super::{Options, checksum, refusal, setup};
 use crate::cli::daemon::GRACE_MARGIN;
 
 /// The Dockerfile's user.
@@ -93,7 +90,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn required_secrets(&self) -> impl Iterator<Item = &str> {
-        self.survey.blueprint.secrets.iter().map(String::as_str).chain(self.needs_database().then_some(DATABASE))
+        self.survey.blueprint.secrets.iter().map(String::as_str).chain(self.needs_database().then_some(DATABASE_URL))
     }
 
     fn labels(&self) -> Value {
@@ -167,7 +164,7 @@ impl<'a> Pod<'a> {
         let reference = |variable: &str, key: &str, optional: Option<bool>| json!({ "name": variable, "valueFrom": { "secretKeyRef": { "name": secret, "key": key, "optional": optional } } });
         // The volume's own root belongs to root, so the state folder is one step inside it.
         let mut env = vec![json!({ "name": "OSTLER_STATE_DIR", "value": format!("{VOLUME}/state") })];
-        env.push(reference(DATABASE, DATABASE, (!self.needs_database()).then_some(true)));
+        env.push(reference(DATABASE_URL, DATABASE_URL, (!self.needs_database()).then_some(true)));
         env.extend(self.survey.blueprint.secrets.iter().map(|name| reference(&setup::variable(name), name, None)));
 
         let probe = |agent: Option<&str>, period: u32, failures: u32| {

@@ -7,12 +7,15 @@ use std::{
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use ostler::{
-    Client, Error, ErrorKind, Name, Result,
+    Client, Error, ErrorKind, Name, Result, Subscription,
     api::{Adapter, Env, Request, Verb},
     documents::Instance,
+    event::Event,
+    pool::DATABASE_URL,
     store::{Edit, Whereabouts},
 };
 use ostler_core::{
@@ -30,7 +33,7 @@ use crate::cli::{output, own_env};
 
 pub const BLUEPRINT: &str = "agent.json";
 pub const MANIFEST: &str = "adapter.toml";
-pub const DATABASE: &str = "OSTLER_DATABASE_URL";
+const RETRY: Duration = Duration::from_secs(15);
 const SECRET: &str = "OSTLER_SECRET_";
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -41,7 +44,7 @@ pub fn variable(secret: &str) -> String {
 
 /// This process's environment, less what is meant for Ostler alone.
 fn agents_env() -> Env {
-    let is_ours = |name: &str| name == DATABASE || name.starts_with(SECRET);
+    let is_ours = |name: &str| name == DATABASE_URL || name.starts_with(SECRET);
     own_env().iter().filter(|(name, _)| !is_ours(&name.to_string_lossy())).cloned().collect()
 }
 
@@ -197,10 +200,24 @@ impl Setup {
     /// On another thread, so that a signal need not wait for the agent to be ready.
     pub fn start(&self, client: &Client) {
         let (client, name) = (client.as_found().with_env(agents_env()), self.name().clone());
-        std::thread::spawn(move || match client.start(&name) {
-            Ok(acted) => output::note(format_args!("{name} is {}", acted.state)),
-            Err(error) => output::error(&error),
-        });
+        let start = move || {
+            let (before, mut told) = (client.cursor()?, None);
+            // A start that is refused, as at a daily limit or with the pool's database away, may be allowed later.
+            while let Err(error) = client.start(&name) {
+                if told.replace(error.clone()).as_ref() != Some(&error) {
+                    output::error(&error);
+                }
+                std::thread::sleep(RETRY);
+                let mut since =
+                    client.subscribe(Subscription { after: before, agent: Some(name.clone()), follow: false });
+                if since.any(|event| matches!(event.map(|it| it.record), Ok(Event::Transition(_)) | Err(_))) {
+                    return Ok(());
+                }
+            }
+            output::note(format_args!("{name} is started"));
+            Ok(())
+        };
+        std::thread::spawn(move || start().unwrap_or_else(|error| output::error(&error)));
     }
 }
 
