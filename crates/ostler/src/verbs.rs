@@ -163,7 +163,7 @@ impl<M: Mode> Client<M> {
     pub fn set_config(&self, name: &str, key: &str, value: &str) -> M::Done<Vec<String>> {
         let (name, key, mut value) = (name.parse(), key.to_owned(), value.to_owned());
         self.run(move |client| {
-            if key == "workdir" && !value.is_empty() {
+            if ["workdir", "harness"].contains(&&*key) && !value.is_empty() {
                 value = std::path::absolute(value).cannot("find that folder")?.to_string_lossy().into_owned();
             }
             client.call(&Request::SetConfig { name: name?, key, value: Some(value) })
