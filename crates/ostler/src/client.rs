@@ -1,30 +1,80 @@
 use std::{
     io::{self, BufRead, BufReader, Write},
+    marker::PhantomData,
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
+    sync::{Arc, Once},
 };
 
 use etcetera::BaseStrategy;
 use ostler_core::{
     Context, Error, Result,
-    api::{Frame, Request},
+    api::{Env, Frame, Request},
     pool::Database,
 };
 use ostler_process::{StateDir, service};
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Async, Blocking, mode::Leash, takeover::take_over_if_older};
 
 /// How often a request is sent while daemons die under it.
 const TRIES: usize = 20;
 
-/// Talks to the daemon of one state folder, and starts it when there is none.
+/// Talks to the daemon of one state folder. It starts the daemon when there is none, and takes over from an older one.
+///
+/// Its verbs block. [`Client::into_async`] gives the same verbs as futures.
 #[derive(Clone)]
-pub struct Client {
+pub struct Client<M = Blocking> {
     state: StateDir,
     program: Option<PathBuf>,
+    env: Option<Arc<Env>>,
     database: Option<Database>,
+    /// Done once the daemon's build has been compared with ours. `None` leaves the daemon as it is found.
+    takeover: Option<Arc<Once>>,
+    leash: Option<Arc<Mutex<Leash>>>,
+    mode: PhantomData<M>,
 }
 
+pub type AsyncClient = Client<Async>;
+
 pub struct Connection(BufReader<UnixStream>);
+
+impl<M> Client<M> {
+    fn in_mode<Other>(&self) -> Client<Other> {
+        Client {
+            state: self.state.clone(),
+            program: self.program.clone(),
+            env: self.env.clone(),
+            database: self.database.clone(),
+            takeover: self.takeover.clone(),
+            leash: self.leash.clone(),
+            mode: PhantomData,
+        }
+    }
+
+    pub fn blocking(&self) -> Client {
+        self.in_mode()
+    }
+
+    /// A client that neither starts the daemon nor takes over from an older one.
+    pub fn as_found(&self) -> Self {
+        Self { takeover: None, ..self.in_mode() }
+    }
+
+    /// The environment that agents start with, and that secrets are looked up in, in place of this process's.
+    pub fn with_env(self, env: Env) -> Self {
+        Self { env: Some(env.into()), ..self }
+    }
+
+    pub(crate) fn env(&self) -> Env {
+        self.env.as_deref().cloned().unwrap_or_else(|| std::env::vars_os().collect())
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        self.state.root()
+    }
+}
 
 impl Client {
     /// Uses `OSTLER_STATE_DIR`, or else `ostler` in the platform's data folder, and any `OSTLER_DATABASE_URL`.
@@ -40,6 +90,11 @@ impl Client {
         Ok(Self { database, ..client? })
     }
 
+    /// The cluster's database, if the environment named one.
+    pub fn database(&self) -> Option<&Database> {
+        self.database.as_ref()
+    }
+
     pub fn at(state_dir: PathBuf) -> Result<Self> {
         if !state_dir.is_absolute() || state_dir.to_str().is_none() {
             return Err(Error::failed(format!(
@@ -47,7 +102,16 @@ impl Client {
                 state_dir.display()
             )));
         }
-        Ok(Self { state: StateDir::new(state_dir), program: None, database: None })
+        let (state, takeover) = (StateDir::new(state_dir), Some(Arc::new(Once::new())));
+        Ok(Self { state, program: None, env: None, database: None, takeover, leash: None, mode: PhantomData })
+    }
+
+    pub fn into_async(self) -> AsyncClient {
+        self.in_mode()
+    }
+
+    pub(crate) fn on(self, leash: Arc<Mutex<Leash>>) -> Self {
+        Self { leash: Some(leash), ..self }
     }
 
     /// Starts the daemon from `program`, such as the `ostler` binary, for a caller that cannot call [`crate::enter`].
@@ -56,33 +120,45 @@ impl Client {
         Self { program: Some(program), ..self }
     }
 
-    pub fn state_dir(&self) -> &Path {
-        self.state.root()
-    }
-
     pub fn is_daemon_running(&self) -> Result<bool> {
         Ok(service::connect(&self.state).cannot("reach the daemon")?.is_some())
     }
 
-    /// Stops the daemon if it runs, and waits until it has gone. Returns how many agents were running.
-    pub fn shut_down(&self, keep_agents: bool) -> Result<usize> {
-        let agents = self.call(&Request::Shutdown { keep_agents });
-        if agents.is_ok() {
-            service::wait_until_stopped(&self.state).cannot("wait for the daemon")?;
+    /// Sends a request that ends the daemon, if it runs, and waits until it has gone.
+    pub(crate) fn end_daemon(&self, request: &Request) -> Result<usize> {
+        if !self.is_daemon_running()? {
+            return Ok(0);
         }
-        agents
+        let agents = self.as_found().call(request)?;
+        service::wait_until_stopped(&self.state).cannot("wait for the daemon").map(|()| agents)
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        service::connect_or_start(&self.state, self.program.as_deref())
-            .map(|stream| Connection(BufReader::new(stream)))
-            .cannot("reach the daemon")
+        self.open().map(|stream| Connection(BufReader::new(stream))).cannot("reach the daemon")
     }
 
-    fn ask(&self, connection: &Connection, request: &Request) -> io::Result<()> {
-        // A daemon of any version must understand these two.
-        let database = self.database.clone().filter(|_| !matches!(request, Request::Status | Request::Shutdown { .. }));
-        let stream = connection.0.get_ref();
+    fn open(&self) -> io::Result<UnixStream> {
+        self.leash.iter().try_for_each(|leash| leash.lock().check())?;
+        let stream = match &self.takeover {
+            Some(takeover) => {
+                if self.program.is_none() && service::build().is_some() {
+                    // Where that is refused, as to a supervised process, the old daemon answers.
+                    takeover.call_once(|| drop(take_over_if_older(&self.as_found(), &self.state)));
+                }
+                service::connect_or_start(&self.state, self.program.as_deref())?
+            }
+            None => service::connect(&self.state)?.ok_or_else(|| io::Error::other("it is not running"))?,
+        };
+        self.leash.iter().try_for_each(|leash| leash.lock().attach(&stream)).map(|()| stream)
+    }
+
+    fn submit(&self, connection: &Connection, request: &Request) -> io::Result<()> {
+        // A daemon of any version must understand these.
+        let is_plain = matches!(
+            request,
+            Request::Status | Request::Shutdown { .. } | Request::Suspend { .. } | Request::HandOver { .. }
+        );
+        let (stream, database) = (connection.0.get_ref(), self.database.clone().filter(|_| !is_plain));
         database.map_or(Ok(()), |database| send(stream, &Request::Database(database)))?;
         send(stream, request)
     }
@@ -110,7 +186,7 @@ impl Client {
         let mut tries = 0;
         loop {
             let mut connection = self.connect()?;
-            let mut next = self.ask(&connection, request(place).borrow()).and_then(|()| connection.receive());
+            let mut next = self.submit(&connection, request(place).borrow()).and_then(|()| connection.receive());
             // A socket that is closed with data unread resets its peer.
             let unread = matches!(&next, Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset));
             let error = loop {
@@ -142,11 +218,6 @@ pub struct Remote(UnixStream);
 impl Remote {
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         send(&self.0, message)
-    }
-
-    /// Tells the daemon that the client has gone.
-    pub fn close(&self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Write);
     }
 }
 
