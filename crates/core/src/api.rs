@@ -157,6 +157,23 @@ pub enum Request {
     Shutdown {
         keep_agents: bool,
     },
+    /// `blueprint::Survey`
+    Survey {
+        name: Name,
+    },
+    /// Gives an agent the key and sealed store in this folder. A new name is registered as the store's engines.
+    Furnish {
+        name: Name,
+        folder: PathBuf,
+    },
+    /// How many agents had a run open. They are stopped, and the next daemon starts them.
+    Suspend {
+        grace: std::time::Duration,
+    },
+    /// Whether no other program was waiting to take over. The daemon exits once `program` has.
+    HandOver {
+        program: PathBuf,
+    },
 }
 
 impl Request {
@@ -180,6 +197,7 @@ impl Request {
                 | Self::ListRoutes
                 | Self::ListPools { .. }
                 | Self::Status
+                | Self::Survey { .. }
         ) || matches!(self, Self::Store { request, .. } if request.only_reads())
     }
 
@@ -198,6 +216,8 @@ impl Request {
                     | Self::WatchForeground { .. }
                     | Self::EndForeground { .. }
                     | Self::Shutdown { .. }
+                    | Self::Suspend { .. }
+                    | Self::HandOver { .. }
             )
     }
 }
@@ -353,4 +373,7 @@ pub struct DaemonStatus {
     pub meter_port: Option<u16>,
     pub agents: Option<usize>,
     pub live_agents: Option<usize>,
+    pub build: Option<String>,
+    /// That of the newest event.
+    pub cursor: Option<u64>,
 }

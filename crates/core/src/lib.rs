@@ -2,7 +2,9 @@
 
 pub mod alert;
 pub mod api;
+pub mod blueprint;
 pub mod budget;
+pub mod build;
 pub mod config;
 pub mod documents;
 pub mod engine;

@@ -125,6 +125,8 @@ pub struct Spawn {
     pub probed_ready: bool,
     /// A command stopped it before it was ready.
     pub called_off: bool,
+    /// A shutdown ends it, so it is restarted whatever its policy.
+    pub comes_back: bool,
     pub frozen: bool,
     pub paused_by: Option<Pauser>,
     pub stop: Option<Stop>,

@@ -41,7 +41,8 @@ impl Fleet {
         let registry = tokio::sync::Mutex::new(shared.ledger.lookup().setting(LAST_AGENT)?.unwrap_or(0));
         shared.ledger.push([Change::Expire]);
         let fleet = Arc::new(Self { shared, agents: Mutex::new(agents), registry });
-        crate::alerts::start(&fleet).map(|()| fleet)
+        crate::alerts::start(&fleet)?;
+        crate::tenure::notice_reboot(&fleet).map(|()| fleet)
     }
 
     pub fn all(&self) -> Vec<Agent> {

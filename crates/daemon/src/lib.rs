@@ -12,6 +12,7 @@ pub mod membership;
 mod seal;
 mod secrets;
 mod shared;
+mod tenure;
 mod vault;
 mod web;
 

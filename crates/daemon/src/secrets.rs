@@ -11,7 +11,7 @@ const LARGEST_SECRET: usize = 64 << 10;
 const SHORTEST_GUESS: usize = 8;
 const TELLING_ENDINGS: [&str; 5] = ["API_KEY", "ACCESS_KEY", "_TOKEN", "SECRET", "PASSWORD"];
 
-fn looks_secret(name: &str) -> bool {
+pub fn looks_secret(name: &str) -> bool {
     TELLING_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 

@@ -32,6 +32,7 @@ pub struct Shared {
     pub sealer: Sealer,
     pub digests: Digests,
     pub alerts: crate::alerts::Alerts,
+    pub tenure: crate::tenure::Tenure,
     /// Syncs wait for the disk, and must not take every blocking thread to do so.
     pub syncs: Semaphore,
     /// Notified when work may have left freed memory behind.
@@ -56,6 +57,7 @@ impl Shared {
             sealer: Sealer::open(&state.sealing_key())?,
             digests: Digests::default(),
             alerts: Default::default(),
+            tenure: crate::tenure::Tenure::begin(&state),
             syncs: Semaphore::new(2),
             worked: Notify::new(),
             web: Default::default(),

@@ -219,6 +219,11 @@ impl Remote {
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         send(&self.0, message)
     }
+
+    /// Ends a request that streams until its caller leaves.
+    pub fn close(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
+    }
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {

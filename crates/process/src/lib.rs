@@ -6,9 +6,11 @@
 #[cfg(not(unix))]
 compile_error!("Ostler runs on Unix only; a port needs another implementation of this crate");
 
+mod borrow;
 pub mod files;
 pub mod folder;
 pub mod foreground;
+pub mod host;
 pub mod job;
 pub mod journal;
 mod keeper;
@@ -18,6 +20,7 @@ mod mask;
 pub mod os;
 pub mod place;
 pub mod protocol;
+pub mod room;
 pub mod sandbox;
 pub mod service;
 pub mod socket;

@@ -158,6 +158,9 @@ impl Supervisor {
         };
         self.transition(trigger, cause);
         self.status.ended_by = self.account.standing().barred_by();
+        if self.come_back() {
+            return;
+        }
         // A paused agent was meant to stay still, and one at a limit may not spend.
         let may_restart = self.run.is_some() && self.status.ended_by.is_none() && was != State::Paused;
         let policy = self.config.parsed("restart.policy").unwrap_or_default();
@@ -173,7 +176,7 @@ impl Supervisor {
     }
 
     pub(super) fn schedule_restart(&mut self) {
-        let restart = self.status.restart_at.map(|time| self.at(time, Self::restart));
+        let restart = self.status.restart_at.map(|time| self.later(self.restart_due(time), |this, ()| this.restart()));
         if let Some(run) = &mut self.run {
             run.restart = restart;
         }

@@ -23,7 +23,7 @@ const DELIVERY: Duration = Duration::from_secs(5);
 /// Its time to read them.
 const LAST_WORD: Duration = Duration::from_millis(500);
 /// Timers stand still while the machine sleeps, so a long one is taken in steps.
-const CLOCK_CHECK: Duration = Duration::from_secs(600);
+pub(super) const CLOCK_CHECK: Duration = Duration::from_secs(600);
 
 impl Supervisor {
     /// Brings the process in line with the account. It is safe to call at any time.
@@ -36,9 +36,10 @@ impl Supervisor {
         }
         self.heed_pool(&standing);
         match standing.barred_by() {
+            Some(_) if self.waits_for_midnight(&standing) => {}
             Some(breach) => self.curb(breach, &standing),
             None if new_day && self.is_paused_for_today() => self.thaw(Cause::BudgetRenewed),
-            None => {}
+            None => self.stop_waiting_for_midnight(),
         }
         self.hold();
         let renews = |breach: &Breach| matches!(breach.limit.scope, Scope::Daily | Scope::Monthly);

@@ -4,7 +4,9 @@
 //! status is queued for the ledger together with the usage and events that led to it.
 
 mod acp;
+mod blueprint;
 mod checks;
+mod comeback;
 mod drain;
 mod ending;
 mod enforce;
@@ -32,6 +34,7 @@ use std::{
     time::Duration,
 };
 
+pub use blueprint::furnish;
 use jiff::Timestamp;
 use ostler_core::{
     Error, ErrorKind, Name, Result,

@@ -47,7 +47,7 @@ impl Supervisor {
         self.vault()
     }
 
-    fn keep_vault(&mut self, vault: Arc<Vault>) {
+    pub(super) fn keep_vault(&mut self, vault: Arc<Vault>) {
         self.status.store_revision = vault.store.revision;
         *self.sealed.vault.get_mut() = Some(vault);
         self.store_changed();

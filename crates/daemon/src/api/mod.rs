@@ -73,7 +73,7 @@ async fn converse(fleet: Arc<Fleet>, stream: UnixStream, stopped: Arc<Notify>) {
             return Err(Error::failed("a supervised process may not change anything").hint("run the command yourself"));
         }
         pools::prepare(&fleet, offered.filter(|_| !fleet.supervises(pid)), &request).await?;
-        let is_shutdown = matches!(request, Request::Shutdown { .. });
+        let is_shutdown = matches!(request, Request::Shutdown { .. } | Request::Suspend { .. });
         let answered = answer(&fleet, request, pid, &mut incoming, &mut outgoing).await;
         if is_shutdown {
             stopped.notify_one();
@@ -88,6 +88,7 @@ async fn converse(fleet: Arc<Fleet>, stream: UnixStream, stopped: Arc<Notify>) {
 
 async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incoming, to: &mut Outgoing) -> Result<()> {
     let shared = &fleet.shared;
+    let _working = (!request.is_repeatable()).then(|| shared.tenure.working());
     match request {
         Request::Register { name, adapter } => to.reply(agents::register(fleet, name, adapter).await?).await,
         Request::Act { names, verb } => agents::act(fleet, names, verb, to).await,
@@ -169,6 +170,15 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
         }
         Request::Status => to.reply(status(fleet)).await,
         Request::Shutdown { keep_agents } => to.reply(shut_down(fleet, keep_agents).await?).await,
+        Request::Survey { name } => {
+            let survey = fleet.get(&name)?.peek().survey()?;
+            to.reply(survey).await
+        }
+        Request::Furnish { name, folder } => to.reply(crate::agent::furnish(fleet, name, folder).await?).await,
+        Request::Suspend { grace } => {
+            to.reply(crate::tenure::suspend(fleet, grace, shut_down(fleet, true)).await?).await
+        }
+        Request::HandOver { program } => to.reply(crate::tenure::hand_over(fleet, program).await?).await,
     }
 }
 
@@ -208,6 +218,8 @@ fn status(fleet: &Fleet) -> DaemonStatus {
         launcher_pid: Some(fleet.shared.service.launcher_pid()),
         version: Some(env!("CARGO_PKG_VERSION").into()),
         meter_port: fleet.shared.meter_port(),
+        build: ostler_process::service::build().map(Into::into),
+        cursor: fleet.shared.ledger.lookup().cursor().ok(),
         agents: Some(agents.len()),
         live_agents: Some(agents.iter().filter(|agent| agent.peek().status().state.is_live()).count()),
     }

@@ -4,6 +4,7 @@ mod background;
 mod body;
 mod call;
 mod headers;
+mod hold;
 mod lane;
 mod relay;
 mod spool;
@@ -45,6 +46,7 @@ pub struct Meter {
     lanes: Mutex<HashMap<String, Arc<Lane>>>,
     /// A slot was taken, so the file needs a sync.
     reserved: Notify,
+    held: tokio::sync::watch::Sender<bool>,
 }
 
 /// An answer of Ostler's own, in place of the provider's.
@@ -102,7 +104,14 @@ impl Meter {
         }
         files::remove(&path).cannot(&action)?;
         let slots = Mutex::new(Slots::new(path));
-        Ok(Arc::new(Self { ledger, state, slots, lanes: Mutex::default(), reserved: Notify::new() }))
+        Ok(Arc::new(Self {
+            ledger,
+            state,
+            slots,
+            lanes: Mutex::default(),
+            reserved: Notify::new(),
+            held: Default::default(),
+        }))
     }
 
     /// Serves `/{prefix}/…` until [`Self::close_lane`].
@@ -119,7 +128,7 @@ impl Meter {
         tokio::spawn(self.clone().free_slots());
         tokio::spawn(self.clone().sync_slots());
         loop {
-            let accepted = listener.accept().await.map(|(stream, _)| stream);
+            let accepted = self.accept(&listener).await.map(|(stream, _)| stream);
             self.take(accepted.inspect(|stream| drop(stream.set_nodelay(true)))).await;
         }
     }
@@ -175,11 +184,12 @@ impl Meter {
         let exchange = Exchange::begin(&lane);
         let path = lane.upstream.path(rest);
         let is_insistent = lane.refused.load(Ordering::Relaxed) >= PROMPT_REFUSALS;
-        let answered = call::forward(self, lane, &path, request).await;
+        let answered = call::forward(self.clone(), lane, &path, request).await;
         let refusals = [StatusCode::PAYMENT_REQUIRED, StatusCode::FORBIDDEN, StatusCode::SERVICE_UNAVAILABLE];
         if is_insistent && matches!(&answered, Err(Failure(status, _)) if refusals.contains(status)) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        Ok(answered.unwrap_or_else(|failure| failure.respond(&path)).map(|reply| reply.within(exchange)))
+        let response = self.close_if_held(answered.unwrap_or_else(|failure| failure.respond(&path)));
+        Ok(response.map(|reply| reply.within(exchange)))
     }
 }

@@ -7,12 +7,15 @@ mod adapter;
 mod agent;
 mod alert;
 mod calls;
+mod completions;
 mod conversation;
 mod daemon;
 mod demo;
+mod doctor;
 mod events;
 mod harness;
 mod inert;
+mod kube;
 mod metered;
 mod pool;
 mod reference;
@@ -85,15 +88,23 @@ enum Command {
     /// Hold many agents to one limit, on this machine or across a cluster
     #[command(subcommand)]
     Pool(pool::Command),
-    /// Inspect or stop the background daemon, which starts by itself
+    /// Inspect, stop or install the background daemon, which starts by itself
     #[command(subcommand)]
     Daemon(daemon::Command),
+    /// Run agents on Kubernetes
+    #[command(subcommand)]
+    Kube(kube::Command),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+    /// Print the man page. Read it with `ostler man | man -l -`
+    Man,
     /// Print the reference page for commands and config keys, as Markdown
     #[command(hide = true)]
     Reference,
 }
 
 pub fn main() -> ExitCode {
+    completions::answer(Cli::command);
     match Cli::parse().command.map_or_else(help, run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -132,6 +143,10 @@ fn run(command: Command) -> Result<()> {
         Command::Route(command) => route::run(&Client::from_env()?, command),
         Command::Pool(command) => pool::run(&Client::from_env()?, command),
         Command::Daemon(command) => daemon::run(&Client::from_env()?, command),
+        Command::Kube(command) => kube::run(&Client::from_env()?, command),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man => completions::man(Cli::command()),
         Command::Reference => {
             output::write(reference::page(Cli::command()).as_bytes());
             Ok(())

@@ -22,10 +22,14 @@ impl Plan {
 }
 
 impl Supervisor {
+    pub(in crate::agent) fn is_sandboxed(&self) -> bool {
+        let by_default = self.is_engine() || self.guest.is_some() || self.config.listen().is_some();
+        self.config.flag("sandbox.enabled").unwrap_or(by_default)
+    }
+
     /// Sets where the program runs, and gives it a sandbox if it is to have one. With no `workdir` it runs in `home`.
     pub(in crate::agent) fn confine(&self, plan: &mut Plan, home: &Path, workdir: Option<PathBuf>) -> Result<()> {
-        let by_default = self.is_engine() || self.guest.is_some() || self.config.listen().is_some();
-        if self.config.flag("sandbox.enabled").unwrap_or(by_default) {
+        if self.is_sandboxed() {
             let paths = |key| self.config.words(key).into_iter().flatten().map(PathBuf::from);
             plan.sandbox = Some(Sandbox {
                 home: Some(home.into()),
