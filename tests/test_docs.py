@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+from support.door import free_port
 from support.driver import BINARY, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/frameworks/README.md"]
@@ -45,3 +46,9 @@ def test_the_guides_commands_run_in_order(ostler):
 def test_the_engine_guides_commands_run_in_order(ostler):
     output = run(ostler, "".join(shell_blocks("docs/engines.md"))).stdout
     assert "HELLO THERE\n" in output and "hello there\n" in output
+
+
+def test_the_readme_s_agents_call_each_other_and_its_harness_trains(ostler):
+    blocks = [block for block in shell_blocks("README.md") if "ostler call " in block or "harness train" in block]
+    assert "ereht olleh" in run(ostler, "".join(blocks).replace("7443", str(free_port()))).stdout
+    assert (ostler.folder / "project/CLAUDE.md").exists()
