@@ -3,14 +3,16 @@
 import base64
 import hashlib
 import json
+import os
 import re
+import signal
 import socket
 import ssl
 import subprocess
 
 import pytest
-from support.door import CARD, P256, Door, free_port, message, reply, request, state
-from support.driver import BINARY, ROOT, until
+from support.door import CARD, P256, Door, events, free_port, message, reply, request, state
+from support.driver import BINARY, ROOT, process_state, until
 
 pytest_plugins = ["support.door"]
 
@@ -79,6 +81,9 @@ def test_pairing_names_what_is_wrong_with_a_file(ostler, closed_door):
     assert "private key" in ostler("peer", "add", "a", "x", "--cert", caller.key, code=2).stderr
     assert "PEM" in ostler("peer", "add", "a", "x", "--cert", ROOT / "LICENSE", code=2).stderr
     assert "fingerprint" in ostler("peer", "add", "a", "x", "--fingerprint", "abc", code=2).stderr
+    der = ostler.folder / "stranger.cer"
+    der.write_bytes(ssl.PEM_cert_to_DER_cert(caller.cert.read_text()))
+    assert "-inform der" in ostler("peer", "add", "a", "x", "--cert", der, code=2).stderr
     pin = pin_of(caller.cert)
     caller.cert.write_bytes(b"\xef\xbb\xbf" + caller.cert.read_bytes().replace(b"\n", b"\r\n"))
     ostler("peer", "add", "a", "x", "--cert", caller.cert)
@@ -184,6 +189,24 @@ def test_a_restart_of_the_daemon_keeps_sessions_and_fails_the_task_that_it_cut_s
     cut = alice.result("GetTask", id=cut["id"])
     assert (state(cut), cut["metadata"]["failure"]["code"]) == ("failed", "interrupted")
     assert reply(alice.ask("two", done["contextId"])) == "2: two"
+
+
+def test_what_a_caller_was_told_survives_a_kill_straight_after(ostler, door, alice):
+    def then_kill(send, text):
+        pid = ostler.daemon()["pid"]
+        task = send(text)
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: not process_state(pid))
+        ostler.daemon()
+        until(door.is_open)
+        return task
+
+    done = then_kill(alice.ask, "one")
+    assert alice.result("GetTask", id=done["id"]) == done
+    for send in (alice.begin, lambda text: next(events(alice.stream(text)))["result"]["task"]):
+        begun = then_kill(send, "wait")
+        assert alice.result("GetTask", id=begun["id"])["metadata"]["failure"]["code"] == "interrupted"
+        assert reply(alice.ask("two", begun["contextId"])) == "1: two"
 
 
 def test_two_agents_have_doors_and_peers_of_their_own(ostler, witness, alice):

@@ -91,7 +91,10 @@ pub trait Host: Send + Sync + 'static {
     fn api_route(&self, caller: &Pin, route: &str) -> Result<ApiRoute, Refusal>;
 
     /// Called as a task begins and as it ends. The first line of `task` is a short summary.
-    fn save_task(&self, caller: &Pin, id: &str, session: &str, task: Vec<u8>);
+    fn save_task(&self, caller: &Pin, id: &str, task: Vec<u8>);
+
+    /// Returns once what has been saved would survive a kill. Called before a caller is told of it.
+    fn commit(&self) -> impl Future<Output = ()> + Send;
 
     /// Sees every earlier [`Self::save_task`].
     fn load_task(&self, caller: &Pin, id: &str) -> impl Future<Output = Option<Vec<u8>>> + Send;

@@ -1,102 +1,22 @@
 //! The rules for changing a store.
 
-use std::{
-    collections::BTreeMap,
-    io::Read,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
-    config::{MASKED_SECRET, values},
+    config::values,
     engine::Entry,
     policy::{Action, LONGEST_ALIAS, OWNER, Rule},
     store::{ApiRoute, Edit, Peer, SealedEngine, Store, Whereabouts},
-    text::excerpt,
 };
 use ostler_door::Pin;
-use ostler_process::sandbox;
 
+use super::sealing::{Sealing, check_unmasked, warnings};
 use crate::shared::Shared;
 
 /// Of each of engines, peers, rules and API routes.
 const MOST: usize = 10_000;
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-
-/// Makes entries ready for the store. It blocks, since it reads their files.
-pub struct Sealing<'a> {
-    pub shared: &'a Shared,
-    pub at: &'a Whereabouts,
-}
-
-impl Sealing<'_> {
-    fn check_visible(&self, what: &str, path: &Path) -> Result<()> {
-        let state = fs_err::canonicalize(self.shared.state.root()).cannot("find the state folder")?;
-        let real = fs_err::canonicalize(path).cannot(format!("seal the engine's {what}"))?;
-        if real.starts_with(&state) || path.starts_with(self.shared.state.root()) {
-            let problem = format!("the {what} {} is inside the state folder, which engines cannot see", path.display());
-            return Err(Error::failed(problem).hint("move it elsewhere"));
-        }
-        Ok(())
-    }
-
-    fn locate(&self, what: &str, program: &mut String) -> Result<PathBuf> {
-        let beside: PathBuf = self.at.folder.join(&*program).components().collect();
-        let on_path = (!program.contains('/')).then(|| sandbox::find_program(&*program, &self.at.env)).flatten();
-        let path = on_path.unwrap_or(beside);
-        if !path.is_file() {
-            let error = ErrorKind::NotFound.error(format!("the engine's {what} '{}' was not found", excerpt(program)));
-            return Err(error.hint("give its absolute path, or put it on PATH"));
-        }
-        self.check_visible(what, &path)?;
-        *program = path.to_string_lossy().into();
-        Ok(path)
-    }
-
-    /// The script of an interpreter: its first argument that is not a flag, if that names a file.
-    fn script(&self, entry: &mut Entry) -> Result<Vec<PathBuf>> {
-        let mut start = [0; 2];
-        let _ = std::fs::File::open(&entry.file).and_then(|mut file| file.read_exact(&mut start));
-        let (folder, mut scripts) = (entry.workdir.as_ref().unwrap_or(&self.at.folder), Vec::new());
-        for args in entry.args_new.iter_mut().chain(&mut entry.args_resume).filter(|_| &start != b"#!") {
-            let first = args.iter_mut().find(|arg| !arg.starts_with('-'));
-            if let Some(arg) = first.filter(|arg| folder.join(&**arg).is_file()) {
-                let script: PathBuf = folder.join(&*arg).components().collect();
-                self.check_visible("script", &script)?;
-                *arg = script.to_string_lossy().into();
-                scripts.push(script);
-            }
-        }
-        Ok(scripts)
-    }
-
-    pub fn seal(&self, mut entry: Entry) -> Result<SealedEngine> {
-        entry.check()?;
-        check_unmasked(entry.env.iter().flatten())?;
-        if let Some(workdir) = &mut entry.workdir {
-            *workdir = self.at.folder.join(&*workdir).components().collect();
-            self.check_visible("workdir", workdir)?;
-        }
-        let mut files = vec![self.locate("file", &mut entry.file)?];
-        files.extend(entry.wrapper.as_mut().map(|wrapper| self.locate("wrapper", wrapper)).transpose()?);
-        files.extend(self.script(&mut entry)?);
-        // The system's own commands change with its updates, so only those given by path are pinned.
-        let commands = entry.commands()?.into_iter().flatten().map(|mut words| PathBuf::from(words.swap_remove(0)));
-        files.extend(
-            commands.filter(|path| path.is_absolute() && !["/usr", "/bin"].iter().any(|it| path.starts_with(it))),
-        );
-        let digest = |path: PathBuf| Ok((path.clone(), self.shared.digests.of(&path).cannot("seal the engine")?));
-        Ok(SealedEngine { digests: files.into_iter().map(digest).collect::<Result<_>>()?, entry })
-    }
-}
-
-fn check_unmasked<'a>(mut values: impl Iterator<Item = (&'a String, &'a String)>) -> Result<()> {
-    values.find(|(_, value)| *value == MASKED_SECRET).map_or(Ok(()), |(name, _)| {
-        let error = Error::failed(format!("the value of {} was hidden when it was exported", excerpt(name)));
-        Err(error.hint("fill it in, or export with --plaintext"))
-    })
-}
 
 /// A copy of a store that is being changed.
 pub struct Editor {
@@ -170,6 +90,7 @@ impl Editor {
 
     pub fn add_engine(&mut self, name: Name, engine: SealedEngine) -> Result<()> {
         let entry = &engine.entry;
+        self.notes.extend(warnings(entry));
         if let Some((route, _)) = entry.route_and_model()?.filter(|(it, _)| !self.shared.routes().contains_key(it)) {
             self.notes.push(format!("it can take no turn until there is a route '{route}'; see `ostler route add`"));
         }

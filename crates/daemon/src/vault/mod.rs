@@ -2,11 +2,12 @@
 
 mod digests;
 mod edit;
+mod sealing;
 
 use std::sync::Arc;
 
 pub use digests::Digests;
-pub use edit::{Editor, Sealing};
+pub use edit::Editor;
 use ostler_core::{Context, Error, Name, Result, store::Store};
 use ostler_door::Identity;
 use ostler_ledger::Shelf;
@@ -14,6 +15,7 @@ use ostler_process::{
     Stall,
     files::{self, Keep},
 };
+pub use sealing::Sealing;
 
 use crate::seal::Sealer;
 

@@ -90,9 +90,12 @@ async fn dispatch<H: Host>(visit: Arc<Visit<H>>, mut call: Call) -> Result<Respo
             }
             let live = turn::start(&visit, sending, call.room)?;
             if method == "SendStreamingMessage" {
-                return Ok(events::respond(visit, call.id, live, history));
-            }
-            if !at_once {
+                let stream = events::respond(visit.clone(), call.id, live, history);
+                visit.host.commit().await;
+                return Ok(stream);
+            } else if at_once {
+                visit.host.commit().await;
+            } else {
                 live.wait(&visit, Task::has_ended).await?;
             }
             json!({"task": live.task.borrow().document(history, true)})

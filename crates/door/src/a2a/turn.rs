@@ -55,8 +55,10 @@ pub fn start<H: Host>(visit: &Arc<Visit<H>>, sending: Sending, room: OwnedSemaph
     visit.share.turns.lock().insert(id.clone(), live.clone());
     let (visit, turn) = (visit.clone(), live.clone());
     tokio::spawn(async move {
-        run(&visit, &admitted, &turn).await;
-        save(&visit, &turn.task.borrow());
+        let ended = run(&visit, &admitted, &turn).await;
+        save(&visit, &ended);
+        visit.host.commit().await;
+        turn.task.send_replace(ended);
         visit.share.turns.lock().remove(&id);
         drop(room);
     });
@@ -64,10 +66,11 @@ pub fn start<H: Host>(visit: &Arc<Visit<H>>, sending: Sending, room: OwnedSemaph
 }
 
 fn save<H: Host>(visit: &Visit<H>, task: &Task) {
-    visit.host.save_task(&visit.caller, &task.summary.id, &task.summary.session, task.stored());
+    visit.host.save_task(&visit.caller, &task.summary.id, task.stored());
 }
 
-async fn run<H: Host>(visit: &Visit<H>, admitted: &Admitted, Live { task, cancel }: &Live) {
+/// Returns the task as it ended, which its readers have not been shown.
+async fn run<H: Host>(visit: &Visit<H>, admitted: &Admitted, Live { task, cancel }: &Live) -> Task {
     let (sender, mut text) = mpsc::channel(16);
     let message = task.borrow().asked.text.clone();
     let mut turn = pin!(visit.host.take_turn(&visit.caller, admitted, message, sender, cancel.clone()));
@@ -75,24 +78,23 @@ async fn run<H: Host>(visit: &Visit<H>, admitted: &Admitted, Live { task, cancel
         host.may_ask(caller, admitted.engine.as_deref(), false).err().filter(|it| it.kind == RefusalKind::Forbidden)
     }));
     let mut is_too_long = false;
-    let mut add = |piece: String| {
-        is_too_long |= task.borrow().reply.len() + piece.len() > LARGEST_MESSAGE;
-        if is_too_long { cancel.cancel() } else { task.send_modify(|task| task.reply += &piece) }
+    let mut add = |task: &mut Task, piece: String| {
+        is_too_long |= task.reply.len() + piece.len() > LARGEST_MESSAGE;
+        if is_too_long { cancel.cancel() } else { task.reply += &piece }
     };
     let outcome = loop {
         tokio::select! {
             biased;
             _ = &mut revoked, if !cancel.is_cancelled() => cancel.cancel(),
             outcome = &mut turn => break outcome,
-            Some(piece) = text.recv() => add(piece),
+            Some(piece) = text.recv() => task.send_modify(|task| add(task, piece)),
         }
     };
-    std::iter::from_fn(|| text.try_recv().ok()).for_each(add);
-    task.send_modify(|task| {
-        task.summary.end(outcome);
-        if is_too_long {
-            task.summary
-                .fail("output-limit", &Error::failed(format!("the reply is over {} MB", LARGEST_MESSAGE >> 20)));
-        }
-    });
+    let mut ended = task.borrow().clone();
+    std::iter::from_fn(|| text.try_recv().ok()).for_each(|piece| add(&mut ended, piece));
+    ended.summary.end(outcome);
+    if is_too_long {
+        ended.summary.fail("output-limit", &Error::failed(format!("the reply is over {} MB", LARGEST_MESSAGE >> 20)));
+    }
+    ended
 }

@@ -25,6 +25,7 @@ use crate::{
 pub const HOME: &str = "/ostler/home";
 /// Caps the version of Landlock that is used, for tests.
 pub(crate) const LANDLOCK_ABI: &str = "OSTLER_LANDLOCK_ABI";
+const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "node", "perl", "ruby", "php"];
 const STANDARD_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +76,12 @@ pub fn find_program(name: impl AsRef<Path>, env: &Env) -> Option<PathBuf> {
     let path = env.value("PATH").unwrap_or(STANDARD_PATH.as_ref());
     let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute());
     folders.map(|folder| folder.join(name)).find(|file| is_program(file))
+}
+
+/// By its name, with or without a version.
+pub fn is_interpreter(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
 }
 
 fn is_program(path: &Path) -> bool {

@@ -1,6 +1,12 @@
 //! The arguments and input of one turn.
 
-use ostler_core::{ErrorKind, Result, engine::Entry, text::grouped};
+use std::collections::BTreeSet;
+
+use ostler_core::{
+    ErrorKind, Result,
+    engine::Entry,
+    text::{grouped, nearest},
+};
 
 use super::Session;
 
@@ -8,6 +14,7 @@ use super::Session;
 const LONGEST_ARGUMENT: usize = 131_071;
 /// The placeholders that carry what the caller said.
 const CARRIERS: [&str; 3] = ["{message}", "{input}", "{transcript}"];
+const OTHER_PLACEHOLDERS: [&str; 3] = ["{sessionId}", "{history}", "{model}"];
 
 #[derive(Debug, PartialEq)]
 pub struct Invocation {
@@ -27,6 +34,15 @@ fn fill(mut template: &str, value: impl Fn(&str) -> Option<String>) -> String {
         template = rest;
     }
     filled + template
+}
+
+/// Words in braces that will be passed on as they are, each with the placeholder that was probably meant.
+pub fn misspelt_placeholders(entry: &Entry) -> BTreeSet<(&str, &'static str)> {
+    let known = [CARRIERS, OTHER_PLACEHOLDERS].concat();
+    let templates = entry.args_new.iter().chain(&entry.args_resume).flatten().chain(&entry.stdin);
+    let pieces = templates.flat_map(|template| template.split_inclusive('}')).filter(|piece| piece.ends_with('}'));
+    let braced = pieces.filter_map(|piece| Some(&piece[piece.rfind('{')?..]));
+    braced.filter(|it| !known.contains(it)).filter_map(|it| Some((it, nearest(it, known.clone())?))).collect()
 }
 
 /// Under a mission the caller's text is one JSON string, which it cannot end or step out of.

@@ -4,6 +4,6 @@ mod invocation;
 mod output;
 mod session;
 
-pub use invocation::Invocation;
+pub use invocation::{Invocation, misspelt_placeholders};
 pub use output::{Reading, Scanner};
 pub use session::Session;

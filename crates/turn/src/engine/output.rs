@@ -6,6 +6,8 @@ use serde_json::Value;
 const LONGEST_SESSION_ID: usize = 1024;
 /// Of stray text, this much is kept for the log.
 const MOST_NOISE: usize = 64 << 10;
+/// An event with no line end is read again as it grows, so only up to this size.
+const LONGEST_UNENDED: usize = 1 << 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Reading {
@@ -74,7 +76,17 @@ impl<'a> Scanner<'a> {
 
     /// Whether the engine has said all that it means to, so that it should exit soon.
     pub fn is_done(&self) -> bool {
-        self.done
+        self.done || self.is_done_but_for_a_line_end()
+    }
+
+    fn is_done_but_for_a_line_end(&self) -> bool {
+        let is_short = self.document.len() + self.line.len() <= LONGEST_UNENDED;
+        if self.entry.is_text() || !is_short || !matches!(self.line.last(), Some(b'}' | b']')) {
+            return false;
+        }
+        let mut trial = Self::new(self.entry);
+        parse(&[&self.document[..], &self.line].concat()).iter().for_each(|event| trial.on_event(event));
+        trial.done
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) {

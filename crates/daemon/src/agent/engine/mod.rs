@@ -86,6 +86,9 @@ impl Agent {
                 }
                 if is_kept {
                     self.peek().save_session(&seat.key, &name, &session)?;
+                }
+                // The door commits a caller's session with its task.
+                if seat.visit.is_none() {
                     let ledger = self.peek().shared.ledger.clone();
                     ledger.flush().await?;
                 }
@@ -94,7 +97,10 @@ impl Agent {
             }
             Ending::Cancelled => ("cancelled", None),
             Ending::Stopped => ("stopped", Some(ErrorKind::Conflict.error("the agent was stopped during the turn"))),
-            Ending::Failed(fault, error) => (fault.as_str(), Some(self.advise(fault, error, &chosen, lane.as_deref()))),
+            Ending::Failed(fault, error) => {
+                let was_resumed = !keeps_history && session.turns > 0 && seat.visit.is_none();
+                (fault.as_str(), Some(self.advise(fault, error, &chosen, lane.as_deref(), was_resumed)))
+            }
         };
         let (stop_reason, cut_short) = verdict.map_or((stop_reason, cut_short), |(why, error)| (why, Some(error)));
         let asker = seat.account.caller().map_or(&*seat.key, |alias| alias);
@@ -106,13 +112,16 @@ impl Agent {
         })
     }
 
-    fn advise(&self, fault: Fault, error: Error, engine: &Name, lane: Option<&Lane>) -> Error {
+    fn advise(&self, fault: Fault, error: Error, engine: &Name, lane: Option<&Lane>, was_resumed: bool) -> Error {
         let name = self.name();
         let which = if &**engine == DEFAULT_ENGINE { name.to_string() } else { format!("{name} --name {engine}") };
         match (fault, lane.map(Lane::setbacks).filter(|setbacks| setbacks.failing > 0)) {
             (Fault::Changed, _) => error.hint(format!("if that was you, run `ostler engine seal {which}`")),
             (_, Some(setbacks)) => {
                 error.hint(format!("its provider {}; see `ostler calls --agent {name}`", setbacks.last_failure().0))
+            }
+            (Fault::Exit | Fault::Reported, _) if was_resumed => {
+                error.hint("if the engine no longer knows this session, `--session NAME` begins another")
             }
             (Fault::Exit, _) if self.peek().config.flag("sandbox.enabled") != Some(false) => {
                 error.hint("if it missed a file, the sandbox may hide it: see sandbox.read and sandbox.write")

@@ -129,7 +129,10 @@ impl Agent {
         let fail = |fault: Fault, detail: String| Ending::Failed(fault, fault.error(detail + &quoted));
         let (end, reading) = match ran.await.cannot("run the engine")? {
             Err((fault, error)) => return Ok(Ending::Failed(fault, error)),
-            Ok(Err(NotRun::Spawn(why))) => return Ok(fail(Fault::Spawn, format!("{}: {why}", entry.file))),
+            Ok(Err(NotRun::Spawn(why))) => {
+                let (program, why) = (entry.wrapper.as_ref().unwrap_or(&entry.file), why.to_string());
+                return Ok(fail(Fault::Spawn, if why.contains(program) { why } else { format!("{program}: {why}") }));
+            }
             Ok(Err(NotRun::Sandbox(why))) => return Ok(Ending::Failed(Fault::Sandbox, Fault::Sandbox.error(why))),
             Ok(Ok(ran)) => ran,
         };

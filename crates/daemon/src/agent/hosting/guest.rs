@@ -9,7 +9,7 @@ use std::{
 };
 
 use ostler_core::{
-    Result,
+    ErrorKind, Name, Result,
     event::Cause,
     status::{Registration, RunId, Status, Visit},
     turn::Outcome,
@@ -19,7 +19,7 @@ use ostler_meter::Account;
 use ostler_process::{Stall, files};
 use ostler_turn::Turn;
 
-use super::Seat;
+use super::{Seat, door::seat_key};
 use crate::agent::{Agent, Inner, Supervisor, Task};
 
 const STOP_WINDOW: Duration = Duration::from_secs(2);
@@ -84,6 +84,28 @@ impl Supervisor {
             let (host, key) = (self.agent(), key.clone());
             self.hosting.leaving.spawn(async move { host.send_away(&key).await });
         }
+    }
+
+    pub(super) fn stop_guest_of(&self, caller: &Name) {
+        for guest in self.hosting.guests.values().filter(|guest| guest.peek().account.caller() == Some(caller)) {
+            let _ = guest.lock().stop(STOP_WINDOW, Cause::command("stop"), None);
+        }
+    }
+
+    /// The key of the seat in which a caller's own process runs.
+    pub fn guest_key(&self, caller: &Name) -> Result<String> {
+        if !self.speaks_acp() {
+            let error = ErrorKind::Unsupported.error(format!("'{}' has no process for each caller", self.name));
+            return Err(error.hint("leave out --caller: all of its output is in one log"));
+        }
+        let vault = self.has_vault().then(|| self.vault()).transpose()?;
+        let peer = vault.as_ref().and_then(|vault| vault.store.peers.get(caller));
+        let peer = peer.ok_or_else(|| ErrorKind::NotFound.error(format!("there is no peer named '{caller}'")))?;
+        Ok(seat_key(&peer.fingerprint.parse()?))
+    }
+
+    pub fn guest_at(&self, key: &str) -> Option<Agent> {
+        self.hosting.guests.get(key).cloned()
     }
 
     /// Guests are frozen and thawed with their host.

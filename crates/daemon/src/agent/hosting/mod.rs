@@ -1,6 +1,7 @@
 //! What an agent needs to take turns for more than one asker: seats, queues, its callers' accounts, and its door.
 
 mod door;
+mod doorman;
 mod guest;
 mod processes;
 mod sessions;
@@ -156,8 +157,10 @@ impl Supervisor {
     pub(super) fn store_changed(&mut self) {
         if let Some(vault) = (!self.hosting.callers.is_empty()).then(|| self.vault().ok()).flatten() {
             for (alias, caller) in &self.hosting.callers {
-                let limits = vault.store.peers.get(alias).map(|peer| peer.limits.clone());
-                caller.account.set_terms(self.terms_with(limits.unwrap_or_default()));
+                match vault.store.peers.get(alias) {
+                    Some(peer) => caller.account.set_terms(self.terms_with(peer.limits.clone())),
+                    None => self.stop_guest_of(alias),
+                }
             }
         }
         self.hosting.store_changed.send_replace(());

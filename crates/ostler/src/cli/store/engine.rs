@@ -15,14 +15,8 @@ use crate::cli::{output, own_env};
 pub enum Command {
     /// Seal another engine behind the agent's identity, or replace the one of that name
     Add {
-        /// The agent
-        name: Name,
-        /// The engine's name, by which callers choose it
-        #[arg(value_name = "ENGINE", required_unless_present = "named")]
-        called: Option<Name>,
-        /// The same as ENGINE
-        #[arg(long = "name", value_name = "ENGINE", conflicts_with = "called")]
-        named: Option<Name>,
+        #[command(flatten)]
+        which: Which,
         #[command(flatten)]
         source: Source,
     },
@@ -38,8 +32,11 @@ pub enum Command {
     },
     /// Change one field of an entry, keep the rest, and seal it again
     Set {
-        #[command(flatten)]
-        which: Which,
+        /// The agent
+        name: Name,
+        /// The engine
+        #[arg(long = "name", value_name = "ENGINE", default_value = DEFAULT_ENGINE)]
+        engine: Name,
         /// A field, or env.NAME, mission.name or mission.instructions
         field: String,
         /// Text, or JSON for a field that is not text
@@ -63,21 +60,19 @@ pub enum Command {
         plaintext: bool,
     },
     /// Remove an engine
-    Remove {
-        /// The agent
-        name: Name,
-        /// The engine
-        engine: Name,
-    },
+    Remove(Which),
 }
 
 #[derive(clap::Args)]
 pub struct Which {
     /// The agent
     name: Name,
-    /// The engine
-    #[arg(long = "name", value_name = "ENGINE", default_value = DEFAULT_ENGINE)]
-    engine: Name,
+    /// The engine's name, by which callers choose it. Only add and remove need it [default: default]
+    #[arg(value_name = "ENGINE")]
+    called: Option<Name>,
+    /// The same as ENGINE
+    #[arg(long = "name", value_name = "ENGINE", conflicts_with = "called")]
+    named: Option<Name>,
 }
 
 /// Where an entry comes from.
@@ -127,10 +122,20 @@ impl Source {
 }
 
 impl Which {
+    /// For a change that would lose the default engine if its name were left out by mistake.
+    fn stated(&self) -> Result<Name> {
+        let unnamed = || ErrorKind::Usage.error("the engine's name is missing").hint("give it after the agent's");
+        self.called.clone().or(self.named.clone()).ok_or_else(unnamed)
+    }
+
+    fn engine(&self) -> Result<Name> {
+        self.stated().or_else(|_| DEFAULT_ENGINE.parse())
+    }
+
     fn find(&self, contents: Contents) -> Result<EngineView> {
-        let Self { name, engine } = self;
+        let (name, engine) = (&self.name, self.engine()?);
         let missing = || ErrorKind::NotFound.error(format!("'{name}' has no engine named '{engine}'"));
-        contents.engines.into_iter().find(|view| view.name == *engine).ok_or_else(missing)
+        contents.engines.into_iter().find(|view| view.name == engine).ok_or_else(missing)
     }
 }
 
@@ -140,8 +145,8 @@ fn seal_of(view: &EngineView) -> String {
 
 pub fn run(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::Add { name, called, named, source } => {
-            let (engine, (entry, at)) = (called.or(named).expect("one is required"), source.read()?);
+        Command::Add { which, source } => {
+            let (engine, name, (entry, at)) = (which.stated()?, which.name, source.read()?);
             let done = format!("Sealed the engine {engine} of {name}");
             change(client, &name, Edit::AddEngine { engine, entry: entry.into(), at }, done)?;
         }
@@ -165,11 +170,12 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             let digests = view.engine.digests.iter().map(|(path, it)| ("SHA-256", format!("{it}  {}", path.display())));
             output::fields([("Seal", seal_of(&view))].into_iter().chain(fields).chain(digests));
         }
-        Command::Set { which: Which { name, engine }, field, value, unset } => {
+        Command::Set { name, engine, field, value, unset } => {
             let done = format!("{} {field} of the engine {engine} of {name}", if unset { "Unset" } else { "Set" });
             change(client, &name, Edit::SetEngine { engine, field, value, at: here()? }, done)?;
         }
-        Command::Seal(Which { name, engine }) => {
+        Command::Seal(which) => {
+            let (engine, name) = (which.engine()?, which.name);
             let done = format!("Sealed the engine {engine} of {name}");
             change(client, &name, Edit::SealEngine { engine, at: here()? }, done)?;
         }
@@ -183,13 +189,10 @@ pub fn run(client: &Client, command: Command) -> Result<()> {
             files::replace(&here()?.folder.join(&out), text.as_bytes(), Keep::Forever).cannot("write the entry")?;
             say!("✓ Wrote {}", out.display());
         }
-        Command::Remove { name, engine } => {
-            change(
-                client,
-                &name,
-                Edit::RemoveEngine(engine.clone()),
-                format!("Removed the engine {engine} of {name}"),
-            )?;
+        Command::Remove(which) => {
+            let (engine, name) = (which.stated()?, which.name);
+            let done = format!("Removed the engine {engine} of {name}");
+            change(client, &name, Edit::RemoveEngine(engine), done)?;
         }
     }
     Ok(())

@@ -68,7 +68,13 @@ pub enum Command {
 }
 
 fn pin_of(file: PathBuf) -> Result<Pin> {
-    let pem = files::read_text(&file, 1 << 20).cannot("read the certificate")?;
+    let pem = match files::read_text(&file, 1 << 20) {
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            let error = ostler::ErrorKind::Usage.error(format!("{} is not a PEM certificate", file.display()));
+            return Err(error.hint("`openssl x509 -inform der -in FILE` converts one from DER"));
+        }
+        read => read.cannot("read the certificate")?,
+    };
     Pin::of_pem(&pem).map_err(|error| Error { message: format!("{}: {}", file.display(), error.message), ..error })
 }
 

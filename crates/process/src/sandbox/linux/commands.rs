@@ -16,10 +16,9 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use super::{needs, seccomp::Request, shell};
-use crate::{os, protocol::Program};
+use crate::{os, protocol::Program, sandbox};
 
 const SHELLS: [&str; 6] = ["/bin/sh", "/bin/bash", "/bin/dash", "/bin/zsh", "/usr/bin/bash", "/usr/bin/zsh"];
-const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "node", "perl", "ruby", "php"];
 /// How the variables begin that make a program load other code.
 const LOADERS: &str = "LD_ GCONV_PATH= BASH_ENV= BASH_FUNC_ SHELLOPTS= ZDOTDIR= PYTHONPATH= PYTHONHOME= PYTHONUSERBASE= \
     NODE_OPTIONS= NODE_PATH= PERL5 PERLLIB= RUBYOPT= RUBYLIB=";
@@ -62,9 +61,8 @@ enum Grant {
 impl Listed {
     /// The file that an interpreter is told to run.
     pub fn script(&self) -> Option<&Path> {
-        let name = self.file.file_name()?.to_str()?.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
         let first = self.args.iter().find(|arg| !arg.starts_with('-') || ["-c", "-e", "-m"].contains(&arg.as_str()))?;
-        (INTERPRETERS.contains(&name) && !first.starts_with('-')).then_some(first.as_ref())
+        (sandbox::is_interpreter(&self.file) && !first.starts_with('-')).then_some(first.as_ref())
     }
 
     /// The name counts too, since one file may be many programs.

@@ -128,6 +128,7 @@ pub fn start(
     }
     let others = sandbox.programs.iter().map(|other| locate(other, program, &view));
     let programs = others.collect::<Result<Vec<_>, _>>()?;
+    needs::show_base_pythons(&mut view, &sandbox.read, &program.env);
     needs::show(&mut view, [&programs[..], std::slice::from_ref(&exec)].concat(), &program.env);
     let listed = sandbox.commands.as_ref().map(|lines| show_commands(lines, program, &mut view)).transpose()?;
     // Both run outside the sandbox next time.

@@ -43,6 +43,15 @@ pub fn shim_root(file: &Path) -> Option<&Path> {
     file.parent().filter(|folder| folder.ends_with("shims"))?.parent().filter(|root| root.join("versions").is_dir())
 }
 
+/// Shows the base Python of each virtual environment that is one of these folders, or has a usual name in one.
+/// One that the program could have made is passed over, since it could link to anything.
+pub fn show_base_pythons(view: &mut View, folders: &[PathBuf], env: &Env) {
+    let places = folders.iter().flat_map(|folder| ["", ".venv", "venv"].map(|name| folder.join(name)));
+    let venvs = places.filter(|it| it.join("pyvenv.cfg").is_file() && view.is_fixed(it));
+    let pythons = venvs.map(|it| it.join("bin/python")).collect();
+    show(view, pythons, env);
+}
+
 pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
     let mut seen = HashSet::new();
     while let Some(program) = programs.pop() {

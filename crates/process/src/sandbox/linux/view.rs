@@ -121,6 +121,14 @@ impl View {
         }
     }
 
+    /// Whether the path exists, and the program can change neither the way to it nor anything in it.
+    pub fn is_fixed(&self, path: &Path) -> bool {
+        let Ok(Walk { links, end }) = walk(path) else { return false };
+        let is_writable = |path: &Path| path.ancestors().find_map(|it| self.entries.get(it)) == Some(&Entry::Write);
+        !links.iter().filter_map(|(link, _)| link.parent()).chain([&*end]).any(is_writable)
+            && !self.entries.iter().any(|(path, entry)| *entry == Entry::Write && path.starts_with(&end))
+    }
+
     pub fn hides(&self, real: &Path) -> bool {
         self.masked.iter().any(|mask| real.starts_with(mask))
     }
