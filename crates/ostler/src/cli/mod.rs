@@ -11,7 +11,9 @@ mod conversation;
 mod daemon;
 mod demo;
 mod events;
+mod harness;
 mod inert;
+mod metered;
 mod reference;
 mod report;
 mod retention;
@@ -20,6 +22,7 @@ mod run;
 mod secret;
 mod store;
 mod top;
+mod training;
 mod when;
 
 use std::process::ExitCode;
@@ -59,6 +62,9 @@ enum Command {
     #[command(subcommand)]
     Api(store::api::Command),
     Call(store::call::Args),
+    /// Check, train and deploy an agent's instructions, skills and tools
+    #[command(subcommand)]
+    Harness(harness::Command),
     Calls(calls::Args),
     Events(events::Args),
     Report(report::Args),
@@ -108,6 +114,7 @@ fn run(command: Command) -> Result<()> {
         Command::Policy(command) => store::policy::run(&Client::from_env()?, command),
         Command::Api(command) => store::api::run(&Client::from_env()?, command),
         Command::Call(args) => store::call::run(&Client::from_env()?, args),
+        Command::Harness(command) => harness::run(command),
         Command::Calls(args) => calls::run(&Client::from_env()?, args),
         Command::Events(args) => events::run(&Client::from_env()?, args),
         Command::Report(args) => report::run(&Client::from_env()?, args),
