@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from support.confined import PROBE
 from support.door import Door
 from support.door import reply as task_reply
 from support.driver import BINARY, ROOT
@@ -41,6 +42,13 @@ def test_a_virtual_environment_that_the_program_can_write_brings_nothing(box, wr
     (venv / "bin").mkdir()
     box.engine({"sandbox.read": box.folder / "project", "sandbox.write": box.folder / writable})
     box.check({f"os.symlink({str(secret)!r}, {str(venv / 'bin/python')!r})": None})
+    box.check({f"os.path.exists({str(secret)!r})": False})
+
+
+def test_a_virtual_environment_planted_around_the_program_brings_nothing(box):
+    secret, work = box.write("private/key"), box.folder / "work"
+    box.engine(file=box.write("work/bin/probe", "#!/usr/bin/python3" + PROBE), workdir=work)
+    box.check({f"Path('pyvenv.cfg').touch() or os.symlink({str(secret)!r}, 'bin/python')": None})
     box.check({f"os.path.exists({str(secret)!r})": False})
 
 

@@ -11,8 +11,8 @@ use std::{
 
 use ostler_core::api::Env;
 
-use super::view::{View, walk};
-use crate::{files, sandbox::find_program};
+use super::view::{View, Walk, walk};
+use crate::{files, sandbox::{find_program, is_program}};
 
 /// Never the whole folder, which may be a project or someone's home.
 const VENV: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
@@ -69,7 +69,9 @@ pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
             };
             if let Ok(settings) = files::read_text(&prefix.join("pyvenv.cfg"), 1 << 16) {
                 show_parts(view, prefix, &VENV);
-                programs.push(prefix.join("bin/python"));
+                // A program in a writable `bin` could have planted both the settings and this link.
+                let is_genuine = |way: Walk| way.end.file_name().is_some_and(is_python) && is_program(&way.end);
+                programs.extend(Some(prefix.join("bin/python")).filter(|it| walk(it).is_ok_and(is_genuine)));
                 let home = settings.lines().filter_map(|line| line.split_once('=')).find(|it| it.0.trim() == "home");
                 home.and_then(|it| Path::new(it.1.trim()).parent()).into_iter().for_each(|it| show_python(view, it));
             } else if prefix.join("conda-meta").is_dir() || file.file_name().is_some_and(is_python) {
