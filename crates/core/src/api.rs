@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::env::Env;
@@ -84,6 +85,20 @@ pub enum Request {
         agent: Option<Name>,
         follow: bool,
     },
+    /// As `Logs`, but a follow lasts until the agent is removed.
+    WatchLogs {
+        name: Name,
+        query: LogQuery,
+    },
+    /// Streams lists of `Numbered<Event>` without usage: the agent's newest, and then new ones.
+    WatchHistory {
+        name: Name,
+        tail: u32,
+    },
+    /// `web::WebLink`. It holds a token, so it is never one of [`Request::only_reads`].
+    OpenWeb(crate::web::WebOrder),
+    /// Whether the port was open.
+    CloseWeb,
     /// `Calls`
     Calls(CallQuery),
     /// `report::SpendReport`
@@ -113,6 +128,17 @@ pub enum Request {
     },
     /// [`Routes`]
     ListRoutes,
+    /// No reply: it goes before another request, on the same connection.
+    Database(crate::pool::Database),
+    /// `pool::Pools`, with that pool alone.
+    ChangePool {
+        name: crate::pool::PoolName,
+        change: crate::pool::PoolChange,
+    },
+    /// `pool::Pools`: all of them, or the one named.
+    ListPools {
+        name: Option<crate::pool::PoolName>,
+    },
     /// [`Foreground`]. The run lasts until `EndForeground`, or until the caller exits.
     BeginForeground(ForegroundOrder),
     /// Nothing, once the command should be ended.
@@ -131,6 +157,23 @@ pub enum Request {
     Shutdown {
         keep_agents: bool,
     },
+    /// `blueprint::Survey`
+    Survey {
+        name: Name,
+    },
+    /// Gives an agent the key and sealed store in this folder. A new name is registered as the store's engines.
+    Furnish {
+        name: Name,
+        folder: PathBuf,
+    },
+    /// How many agents had a run open. They are stopped, and the next daemon starts them.
+    Suspend {
+        grace: std::time::Duration,
+    },
+    /// Whether no other program was waiting to take over. The daemon exits once `program` has.
+    HandOver {
+        program: PathBuf,
+    },
 }
 
 impl Request {
@@ -143,6 +186,8 @@ impl Request {
                 | Self::GetConfig { reveal: None, .. }
                 | Self::Logs { .. }
                 | Self::Events { .. }
+                | Self::WatchLogs { .. }
+                | Self::WatchHistory { .. }
                 | Self::Calls(_)
                 | Self::Report(_)
                 | Self::Watch { .. }
@@ -150,7 +195,9 @@ impl Request {
                 | Self::GetRetention
                 | Self::ListSecrets
                 | Self::ListRoutes
+                | Self::ListPools { .. }
                 | Self::Status
+                | Self::Survey { .. }
         ) || matches!(self, Self::Store { request, .. } if request.only_reads())
     }
 
@@ -164,9 +211,13 @@ impl Request {
                     | Self::GetConfig { .. }
                     | Self::AttachMemory { .. }
                     | Self::DetachMemory { .. }
+                    | Self::OpenWeb(_)
+                    | Self::CloseWeb
                     | Self::WatchForeground { .. }
                     | Self::EndForeground { .. }
                     | Self::Shutdown { .. }
+                    | Self::Suspend { .. }
+                    | Self::HandOver { .. }
             )
     }
 }
@@ -207,17 +258,19 @@ pub struct Report {
     pub result: Result<Acted, Error>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Acted {
     pub state: State,
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     pub instance: Instance,
     pub pause: Support,
     pub interaction: Support,
+    #[serde(default)]
+    pub takes_turns: bool,
     /// In the answer to a registration: the name had config and history already.
     pub restored: bool,
     #[serde(default)]
@@ -309,7 +362,7 @@ words! {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DaemonStatus {
     pub schema_version: Version<1>,
     pub state: DaemonState,
@@ -320,4 +373,7 @@ pub struct DaemonStatus {
     pub meter_port: Option<u16>,
     pub agents: Option<usize>,
     pub live_agents: Option<usize>,
+    pub build: Option<String>,
+    /// That of the newest event.
+    pub cursor: Option<u64>,
 }

@@ -2,7 +2,9 @@
 
 pub mod alert;
 pub mod api;
+pub mod blueprint;
 pub mod budget;
+pub mod build;
 pub mod config;
 pub mod documents;
 pub mod engine;
@@ -15,6 +17,7 @@ pub mod money;
 mod name;
 pub mod pace;
 pub mod policy;
+pub mod pool;
 pub mod report;
 pub mod retention;
 pub mod status;
@@ -24,6 +27,9 @@ pub mod turn;
 pub mod usage;
 pub mod usage_line;
 pub mod watch;
+pub mod web;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;
+#[doc(hidden)]
+pub use schemars;

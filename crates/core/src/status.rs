@@ -8,6 +8,7 @@ use std::{
 };
 
 use jiff::{Timestamp, civil::Date};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -84,6 +85,8 @@ pub struct Status {
     pub breaches: Vec<Breach>,
     /// The day that daily breaches belong to.
     pub breach_day: Option<Date>,
+    /// The breach of its pool that this run has recorded.
+    pub pool_breach: Option<Breach>,
     /// The breach that ended the latest run, if one did.
     pub ended_by: Option<Breach>,
     pub flaws: LineFlaws,
@@ -122,6 +125,8 @@ pub struct Spawn {
     pub probed_ready: bool,
     /// A command stopped it before it was ready.
     pub called_off: bool,
+    /// A shutdown ends it, so it is restarted whatever its policy.
+    pub comes_back: bool,
     pub frozen: bool,
     pub paused_by: Option<Pauser>,
     pub stop: Option<Stop>,
@@ -143,6 +148,8 @@ pub enum Pauser {
     Command,
     DailyLimit,
     Budget,
+    /// Its pool alone. It resumes when the pool has room.
+    Pool,
 }
 
 /// An end that has been ordered.
@@ -154,7 +161,7 @@ pub struct Stop {
 }
 
 /// Usage lines of this run that were not what they should be.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LineFlaws {
     pub rejected: u64,
     pub last_problem: Option<String>,

@@ -17,7 +17,7 @@ use ostler_process::{StateDir, files, os, service::Service, socket};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::{seal::Sealer, vault::Digests};
+use crate::{membership::Membership, seal::Sealer, vault::Digests};
 
 const METER_PORT: &str = "meter_port";
 const ROUTES: &str = "routes";
@@ -27,13 +27,17 @@ pub struct Shared {
     pub state: StateDir,
     pub ledger: Arc<Ledger>,
     pub meter: Arc<Meter>,
+    pub pools: ostler_cluster::Pools,
+    pub membership: Membership,
     pub sealer: Sealer,
     pub digests: Digests,
     pub alerts: crate::alerts::Alerts,
+    pub tenure: crate::tenure::Tenure,
     /// Syncs wait for the disk, and must not take every blocking thread to do so.
     pub syncs: Semaphore,
     /// Notified when work may have left freed memory behind.
     pub worked: Notify,
+    pub web: crate::web::Web,
     routes: Mutex<BTreeMap<Name, Route>>,
     meter_port: Mutex<Option<u16>>,
     last_id: AtomicI64,
@@ -48,11 +52,15 @@ impl Shared {
         let routes = ledger.lookup().setting(ROUTES)?.unwrap_or_default();
         let shared = Arc::new(Self {
             meter: Meter::open(ledger.clone(), state.clone()).await?,
+            pools: ostler_cluster::Pools::open(ledger.clone())?,
+            membership: Membership::default(),
             sealer: Sealer::open(&state.sealing_key())?,
             digests: Digests::default(),
             alerts: Default::default(),
+            tenure: crate::tenure::Tenure::begin(&state),
             syncs: Semaphore::new(2),
             worked: Notify::new(),
+            web: Default::default(),
             routes: Mutex::new(routes),
             meter_port: Mutex::default(),
             last_id: AtomicI64::new(0),
@@ -60,6 +68,7 @@ impl Shared {
             state,
             ledger,
         });
+        shared.rejoin().await?;
         tokio::spawn(shared.clone().trim_when_idle());
         Ok(shared)
     }

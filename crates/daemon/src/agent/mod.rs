@@ -4,7 +4,9 @@
 //! status is queued for the ledger together with the usage and events that led to it.
 
 mod acp;
+mod blueprint;
 mod checks;
+mod comeback;
 mod drain;
 mod ending;
 mod enforce;
@@ -18,6 +20,7 @@ mod link;
 mod pause;
 mod plan;
 mod policy;
+mod pool;
 mod settings;
 mod store;
 mod turn;
@@ -31,6 +34,7 @@ use std::{
     time::Duration,
 };
 
+pub use blueprint::furnish;
 use jiff::Timestamp;
 use ostler_core::{
     Error, ErrorKind, Name, Result,
@@ -109,6 +113,7 @@ impl Agent {
         let StoredAgent { id, name, registration, status, sealed, .. } = stored;
         let config = registration.config.over(&registration.manifest.delivery.defaults);
         let account = Arc::new(Account::load(id, &status, Terms::of(&config), &shared.ledger.lookup())?);
+        pool::join(shared, &account, &config)?;
         let agent = Self::new(shared, name, registration, status, account, None);
         agent.lock().adopt(sealed);
         agent.lock().adopt_guests()?;

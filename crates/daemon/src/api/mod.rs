@@ -6,7 +6,9 @@ mod ask;
 mod connection;
 mod events;
 mod loads;
+mod local;
 mod logs;
+mod pools;
 mod report;
 mod store;
 pub mod watch;
@@ -14,6 +16,7 @@ pub mod watch;
 use std::{sync::Arc, time::Duration};
 
 use connection::{Incoming, Outgoing};
+pub use local::Exchange;
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
     api::{DaemonState, DaemonStatus, Request, Route, Routes},
@@ -61,12 +64,16 @@ async fn converse(fleet: Arc<Fleet>, stream: UnixStream, stopped: Arc<Notify>) {
     let caller = stream.peer_cred().ok().filter(|peer| peer.uid() == os::user()).map(|peer| peer.pid().unwrap_or(0));
     let (mut incoming, mut outgoing) = connection::split(stream);
     let answered = async {
-        let request: Request = incoming.receive().await?;
+        let (offered, request) = match incoming.receive().await? {
+            Request::Database(database) => (Some(database), incoming.receive().await?),
+            request => (None, request),
+        };
         let pid = caller.ok_or_else(|| Error::failed("this daemon belongs to another user"))?;
         if !request.only_reads() && fleet.supervises(pid) {
             return Err(Error::failed("a supervised process may not change anything").hint("run the command yourself"));
         }
-        let is_shutdown = matches!(request, Request::Shutdown { .. });
+        pools::prepare(&fleet, offered.filter(|_| !fleet.supervises(pid)), &request).await?;
+        let is_shutdown = matches!(request, Request::Shutdown { .. } | Request::Suspend { .. });
         let answered = answer(&fleet, request, pid, &mut incoming, &mut outgoing).await;
         if is_shutdown {
             stopped.notify_one();
@@ -81,6 +88,7 @@ async fn converse(fleet: Arc<Fleet>, stream: UnixStream, stopped: Arc<Notify>) {
 
 async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incoming, to: &mut Outgoing) -> Result<()> {
     let shared = &fleet.shared;
+    let _working = (!request.is_repeatable()).then(|| shared.tenure.working());
     match request {
         Request::Register { name, adapter } => to.reply(agents::register(fleet, name, adapter).await?).await,
         Request::Act { names, verb } => agents::act(fleet, names, verb, to).await,
@@ -115,6 +123,19 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
                 () = from.closed() => Ok(()),
             }
         }
+        Request::WatchLogs { name, query } => tokio::select! {
+            sent = logs::watch(fleet, &name, query, to) => sent,
+            () = from.closed() => Ok(()),
+        },
+        Request::WatchHistory { name, tail } => {
+            fleet.check_known(Some(&name))?;
+            tokio::select! {
+                sent = events::watch_history(&shared.ledger, &name, tail, to) => sent,
+                () = from.closed() => Ok(()),
+            }
+        }
+        Request::OpenWeb(order) => to.reply(crate::web::open(fleet, order).await?).await,
+        Request::CloseWeb => to.reply(crate::web::close(shared).await?).await,
         Request::Calls(query) => {
             let _ = shared.ledger.flush().await;
             fleet.check_known(query.agent.as_ref())?;
@@ -136,6 +157,9 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
         Request::ListSecrets => to.reply(secrets::names(&shared.state.secrets())?).await,
         Request::SetRoute { name, route } => to.reply(set_route(fleet, name, route).await?).await,
         Request::ListRoutes => to.reply(Routes { schema_version: Version, routes: shared.routes() }).await,
+        Request::Database(_) => Err(ErrorKind::Usage.error("a database's URL must be followed by a request")),
+        Request::ChangePool { name, change } => to.reply(pools::change(fleet, name, change).await?).await,
+        Request::ListPools { name } => to.reply(pools::list(fleet, name).await?).await,
         Request::BeginForeground(order) => to.reply(agents::begin_foreground(fleet, order, pid).await?).await,
         Request::WatchForeground { name, run } => match fleet.get(&name)?.watch_foreground(run, from.closed()).await {
             true => to.reply(()).await,
@@ -146,6 +170,15 @@ async fn answer(fleet: &Arc<Fleet>, request: Request, pid: i32, from: &mut Incom
         }
         Request::Status => to.reply(status(fleet)).await,
         Request::Shutdown { keep_agents } => to.reply(shut_down(fleet, keep_agents).await?).await,
+        Request::Survey { name } => {
+            let survey = fleet.get(&name)?.peek().survey()?;
+            to.reply(survey).await
+        }
+        Request::Furnish { name, folder } => to.reply(crate::agent::furnish(fleet, name, folder).await?).await,
+        Request::Suspend { grace } => {
+            to.reply(crate::tenure::suspend(fleet, grace, shut_down(fleet, true)).await?).await
+        }
+        Request::HandOver { program } => to.reply(crate::tenure::hand_over(fleet, program).await?).await,
     }
 }
 
@@ -185,6 +218,8 @@ fn status(fleet: &Fleet) -> DaemonStatus {
         launcher_pid: Some(fleet.shared.service.launcher_pid()),
         version: Some(env!("CARGO_PKG_VERSION").into()),
         meter_port: fleet.shared.meter_port(),
+        build: ostler_process::service::build().map(Into::into),
+        cursor: fleet.shared.ledger.lookup().cursor().ok(),
         agents: Some(agents.len()),
         live_agents: Some(agents.iter().filter(|agent| agent.peek().status().state.is_live()).count()),
     }
@@ -202,6 +237,7 @@ async fn shut_down(fleet: &Fleet, keep_agents: bool) -> Result<usize> {
     // A call that is left in flight is charged its worst case, which can be the whole rest of a budget.
     let calls = fleet.all().into_iter().map(|agent| async move { agent.calls_settled().await });
     let _ = tokio::time::timeout(STOP_WINDOW, JoinSet::from_iter(calls).join_all()).await;
+    fleet.shared.pools.sign_off().await;
     fleet.shared.service.quit();
     fleet.shared.ledger.close().await.map(|()| count)
 }

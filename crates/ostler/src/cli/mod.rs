@@ -7,13 +7,17 @@ mod adapter;
 mod agent;
 mod alert;
 mod calls;
+mod completions;
 mod conversation;
 mod daemon;
 mod demo;
+mod doctor;
 mod events;
 mod harness;
 mod inert;
+mod kube;
 mod metered;
+mod pool;
 mod reference;
 mod report;
 mod retention;
@@ -23,6 +27,7 @@ mod secret;
 mod store;
 mod top;
 mod training;
+mod ui;
 mod when;
 
 use std::process::ExitCode;
@@ -73,21 +78,33 @@ enum Command {
     #[command(subcommand)]
     Alert(alert::Command),
     Retention(retention::Args),
+    Ui(ui::Args),
     /// Keep the values that `secret:NAME` refers to
     #[command(subcommand)]
     Secret(secret::Command),
     /// Name a provider's URL and key once, for many agents
     #[command(subcommand)]
     Route(route::Command),
-    /// Inspect or stop the background daemon, which starts by itself
+    /// Hold many agents to one limit, on this machine or across a cluster
+    #[command(subcommand)]
+    Pool(pool::Command),
+    /// Inspect, stop or install the background daemon, which starts by itself
     #[command(subcommand)]
     Daemon(daemon::Command),
+    /// Run agents on Kubernetes
+    #[command(subcommand)]
+    Kube(kube::Command),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+    /// Print the man page. Read it with `ostler man | man -l -`
+    Man,
     /// Print the reference page for commands and config keys, as Markdown
     #[command(hide = true)]
     Reference,
 }
 
 pub fn main() -> ExitCode {
+    completions::answer(Cli::command);
     match Cli::parse().command.map_or_else(help, run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -121,9 +138,15 @@ fn run(command: Command) -> Result<()> {
         Command::Top(args) => top::run(&Client::from_env()?, args),
         Command::Alert(command) => alert::run(&Client::from_env()?, command),
         Command::Retention(args) => retention::run(&Client::from_env()?, args),
+        Command::Ui(args) => ui::run(&Client::from_env()?, args),
         Command::Secret(command) => secret::run(&Client::from_env()?, command),
         Command::Route(command) => route::run(&Client::from_env()?, command),
+        Command::Pool(command) => pool::run(&Client::from_env()?, command),
         Command::Daemon(command) => daemon::run(&Client::from_env()?, command),
+        Command::Kube(command) => kube::run(&Client::from_env()?, command),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man => completions::man(Cli::command()),
         Command::Reference => {
             output::write(reference::page(Cli::command()).as_bytes());
             Ok(())
