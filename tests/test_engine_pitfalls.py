@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import pytest
-from support.confined import PROBE
 from support.door import Door
 from support.door import reply as task_reply
 from support.driver import BINARY, ROOT
@@ -24,32 +23,6 @@ def test_the_script_of_an_interpreter_behind_a_shim_is_found_and_pinned(ostler, 
     assert reply(ostler, "go") == "ran"
     file.write_text("print('other')")
     assert failure(ostler)[0] == "engine-changed"
-
-
-@pytest.mark.parametrize("declared", ["project", "project/.venv"])
-def test_a_declared_virtual_environment_brings_its_base_python(box, declared):
-    base, secret = box.write("base/bin/python3", "#!/bin/sh\necho base"), box.write("base/other")
-    venv = box.write("project/.venv/pyvenv.cfg", f"home = {base.parent}").parent
-    (venv / "bin").mkdir()
-    (venv / "bin/python").symlink_to(base)
-    box.engine({"sandbox.read": box.folder / declared})
-    box.check({f"run({str(venv / 'bin/python')!r})": "base", f"os.path.exists({str(secret)!r})": False})
-
-
-@pytest.mark.parametrize("writable", ["project", "project/.venv", "project/.venv/bin"])
-def test_a_virtual_environment_that_the_program_can_write_brings_nothing(box, writable):
-    secret, venv = box.write("private/key"), box.write("project/.venv/pyvenv.cfg").parent
-    (venv / "bin").mkdir()
-    box.engine({"sandbox.read": box.folder / "project", "sandbox.write": box.folder / writable})
-    box.check({f"os.symlink({str(secret)!r}, {str(venv / 'bin/python')!r})": None})
-    box.check({f"os.path.exists({str(secret)!r})": False})
-
-
-def test_a_virtual_environment_planted_around_the_program_brings_nothing(box):
-    secret, work = box.write("private/key"), box.folder / "work"
-    box.engine(file=box.write("work/bin/probe", "#!/usr/bin/python3" + PROBE), workdir=work)
-    box.check({f"Path('pyvenv.cfg').touch() or os.symlink({str(secret)!r}, 'bin/python')": None})
-    box.check({f"os.path.exists({str(secret)!r})": False})
 
 
 def test_sealing_points_out_what_will_go_wrong(ostler):

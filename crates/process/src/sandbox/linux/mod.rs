@@ -122,6 +122,10 @@ pub fn start(
     let bwrap = find_program("bwrap", &program.env).or_else(|| find_program("bwrap", &Env::default()));
     let bwrap = bwrap.ok_or_else(|| refusal("bwrap is not installed", "Install the package bubblewrap"))?;
     let mut view = View::new(sandbox)?;
+    if view.could_be_planted(&bwrap) {
+        let cause = format!("the program could have planted {}, which would run outside it", bwrap.display());
+        return Err(refusal(cause, "Remove that file, or take its folder off PATH"));
+    }
     let exec = locate(program.exec.as_ref(), program, &view)?;
     if !exec.starts_with("/ostler") && !is_program(&exec) {
         return Err(files::naming(&exec)(Errno::ACCESS.into()).into());
@@ -131,8 +135,8 @@ pub fn start(
     needs::show_base_pythons(&mut view, &sandbox.read, &program.env);
     needs::show(&mut view, [&programs[..], std::slice::from_ref(&exec)].concat(), &program.env);
     let listed = sandbox.commands.as_ref().map(|lines| show_commands(lines, program, &mut view)).transpose()?;
-    // Both run outside the sandbox next time.
-    [bwrap.canonicalize(), std::env::current_exe()].iter().flatten().for_each(|file| view.protect(file));
+    // It runs outside the sandbox next time.
+    std::env::current_exe().iter().for_each(|file| view.protect(file));
 
     let (mut options, (status, reporter)) = (Options { words: Vec::new(), fds: stdio.into() }, io::pipe()?);
     options.add(ALWAYS)?;

@@ -12,7 +12,10 @@ use std::{
 use ostler_core::api::Env;
 
 use super::view::{View, Walk, walk};
-use crate::{files, sandbox::{find_program, is_program}};
+use crate::{
+    files,
+    sandbox::{find_program, is_program},
+};
 
 /// Never the whole folder, which may be a project or someone's home.
 const VENV: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
@@ -60,7 +63,7 @@ pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
             continue;
         }
         view.offer(&program);
-        programs.extend(interpreters(&way.end, env));
+        programs.extend(interpreters(&way.end, env).into_iter().filter(|it| is_program(it)));
         for file in way.links.iter().map(|(link, _)| link).chain([&way.end]) {
             package_tree(file).into_iter().for_each(|tree| view.offer(tree));
             shim_root(file).into_iter().for_each(|root| show_parts(view, root, &PYENV));

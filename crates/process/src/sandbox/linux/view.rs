@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     job::NotRun,
-    sandbox::{Sandbox, status::refusal},
+    sandbox::{Sandbox, is_program, status::refusal},
 };
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store";
@@ -129,6 +129,16 @@ impl View {
             && !self.entries.iter().any(|(path, entry)| *entry == Entry::Write && path.starts_with(&end))
     }
 
+    /// Whether the way to the path passes through a writable folder.
+    pub fn could_be_planted(&self, path: &Path) -> bool {
+        let Ok(Walk { links, end }) = walk(path) else { return true };
+        links.iter().map(|(link, _)| link).chain([&end]).any(|step| self.writable_above(step).is_some())
+    }
+
+    fn writable_above<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().skip(1).find(|it| self.entries.get(*it) == Some(&Entry::Write) || self.home() == Some(it))
+    }
+
     pub fn hides(&self, real: &Path) -> bool {
         self.masked.iter().any(|mask| real.starts_with(mask))
     }
@@ -154,9 +164,9 @@ impl View {
     pub fn finish(mut self) -> Result<BTreeMap<PathBuf, Entry>, NotRun> {
         self.entries.extend(self.masked.iter().map(|mask| (mask.clone(), Entry::Mask)));
         for (link, end) in &self.followed {
-            let writable = above(&self.entries, link).filter(|(_, entry)| **entry == Entry::Write);
-            let writable = writable.map(|(folder, _)| folder).or(self.home().filter(|home| link.starts_with(home)));
-            if writable.is_some_and(|folder| !end.starts_with(folder)) {
+            // A virtual environment links to its Python. But what is read-only now may not have been last time.
+            let is_to_interpreter = matches!(above(&self.entries, link), Some((_, Entry::Read))) && is_program(end);
+            if !is_to_interpreter && self.writable_above(link).is_some_and(|folder| !end.starts_with(folder)) {
                 let cause = format!("the program could have planted the link {}", link.display());
                 return Err(refusal(cause, "Name the path that it leads to"));
             }
