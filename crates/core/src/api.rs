@@ -282,6 +282,8 @@ pub struct LogQuery {
     pub tail: Option<usize>,
     pub since: Option<Timestamp>,
     pub follow: bool,
+    /// The log of this caller's own process, in place of the agent's.
+    pub caller: Option<Name>,
     /// Where an earlier answer broke off.
     pub after: Option<[u64; 2]>,
 }

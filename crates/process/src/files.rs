@@ -88,10 +88,21 @@ pub fn replace(path: &Path, content: &[u8], keep: Keep) -> io::Result<()> {
 /// Removes a file or a whole folder, if it is there.
 pub fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs_err::remove_dir_all(path),
+        Ok(found) if found.is_dir() => fs_err::remove_dir_all(path).or_else(|_| {
+            unlock(path);
+            fs_err::remove_dir_all(path)
+        }),
         Ok(_) => fs_err::remove_file(path),
         Err(_) => Ok(()),
     }
+}
+
+/// Programs leave read-only folders behind, as Go's module cache does.
+fn unlock(folder: &Path) {
+    let _ = rustix::fs::chmod(folder, rustix::fs::Mode::RWXU);
+    let inside =
+        folder.read_dir().into_iter().flatten().flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+    inside.map(|it| it.path()).collect::<Vec<_>>().iter().for_each(|folder| unlock(folder));
 }
 
 /// Maps a file of at least `length` bytes. What is written to the map survives a kill, and costs no system call.

@@ -83,11 +83,15 @@ pub async fn watch(fleet: &Fleet, name: &Name, query: LogQuery, to: &mut Outgoin
 }
 
 async fn send_while(agent: Agent, query: LogQuery, holds: impl Fn(&Agent) -> bool, to: &mut Outgoing) -> Result<()> {
+    let key = query.caller.as_ref().map(|caller| agent.peek().guest_key(caller)).transpose()?;
     let (stall, follow, mut changes) = (agent.peek().stall(), query.follow, agent.changes());
+    let stall = key.as_ref().map_or(stall.clone(), |key| stall.guest(key));
     let newest = [stall.log(), stall.notes()].map(|folder| ostler_process::journal::end(&folder).unwrap_or(0));
     let mut log = off_thread(move || Log::open(&stall, &query)).await?;
     loop {
         changes.mark_unchanged();
+        let writer = key.as_ref().and_then(|key| agent.peek().guest_at(key)).unwrap_or_else(|| agent.clone());
+        let mut written = writer.changes();
         let goes_on = follow && holds(&agent);
         let (page, more);
         ((page, more), log) = off_thread(move || Ok((log.page()?, log))).await?;
@@ -98,7 +102,10 @@ async fn send_while(agent: Agent, query: LogQuery, holds: impl Fn(&Agent) -> boo
             return to.reply(()).await;
         }
         if !more {
-            let _ = changes.changed().await;
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = written.changed() => {}
+            }
         }
     }
 }

@@ -52,7 +52,8 @@ impl LogFilter {
     fn split(self, call: &Call, follow: bool) -> Result<(LogQuery, impl Fn(LogPage) -> Log + use<>)> {
         let (name, search) = (call.name()?, self.search.map(|text| text.to_lowercase()));
         let after = call.resumed(self.after, place)?;
-        let query = LogQuery { tail: Some(count("tail", self.tail)? as usize), since: self.since, follow, after };
+        let query =
+            LogQuery { tail: Some(count("tail", self.tail)? as usize), since: self.since, follow, caller: None, after };
         Ok((query, move |LogPage { lines, end: [output, notes] }| {
             let is_wanted = |line: &LogRecord| search.as_ref().is_none_or(|it| line.2.to_lowercase().contains(it));
             let line = |LogRecord(at, stream, text)| {

@@ -20,13 +20,16 @@ pub struct Args {
     /// Only lines since a time ago (10m, 2d) or a date and time
     #[arg(long, value_name = "WHEN", value_parser = when::parse)]
     since: Option<Timestamp>,
+    /// The log of the process that a served ACP agent runs for this caller
+    #[arg(long, value_name = "ALIAS")]
+    caller: Option<Name>,
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(client: &Client, Args { name, follow, tail, since, json }: Args) -> Result<()> {
-    for lines in client.logs(&name, LogQuery { tail, since, follow, after: None }).batches() {
+pub fn run(client: &Client, Args { name, follow, tail, since, caller, json }: Args) -> Result<()> {
+    for lines in client.logs(&name, LogQuery { tail, since, follow, caller, after: None }).batches() {
         if json {
             output::json_lines(lines?);
         } else {

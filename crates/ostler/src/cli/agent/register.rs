@@ -44,7 +44,9 @@ pub fn run(client: &Client, Args { names, manifest, kind, engine }: Args) -> Res
         output::fields(show::capabilities(&detail));
         detail.notes.iter().for_each(output::note);
         if detail.restored {
-            output::note(format_args!("{name} has its earlier config and history back; `remove --delete` drops them"));
+            output::note(format_args!(
+                "{name} has its earlier config and history back, with any peers and policy; `remove --delete` drops them"
+            ));
         }
     }
     Ok(())

@@ -35,7 +35,7 @@ impl Tail {
             *self = Self { agent: agent.cloned(), number: self.number + 1, stale: true, ..Self::default() };
         }
         if let Some(agent) = agent.filter(|_| self.stale && self.follow.is_none()) {
-            let query = LogQuery { tail: Some(MOST_LINES), since: None, follow: true, after: self.end };
+            let query = LogQuery { tail: Some(MOST_LINES), follow: true, after: self.end, ..LogQuery::default() };
             (self.follow, self.stale) = (Some(feeds.follow(self.number, agent.clone(), query)), false);
         }
     }
