@@ -11,8 +11,11 @@ use std::{
 
 use ostler_core::api::Env;
 
-use super::view::{View, walk};
-use crate::{files, sandbox::find_program};
+use super::view::{View, Walk, walk};
+use crate::{
+    files,
+    sandbox::{find_program, is_program},
+};
 
 /// Never the whole folder, which may be a project or someone's home.
 const VENV: [&str; 4] = ["bin", "lib", "lib64", "pyvenv.cfg"];
@@ -43,6 +46,15 @@ pub fn shim_root(file: &Path) -> Option<&Path> {
     file.parent().filter(|folder| folder.ends_with("shims"))?.parent().filter(|root| root.join("versions").is_dir())
 }
 
+/// Shows the base Python of each virtual environment that is one of these folders, or has a usual name in one.
+/// One that the program could have made is passed over, since it could link to anything.
+pub fn show_base_pythons(view: &mut View, folders: &[PathBuf], env: &Env) {
+    let places = folders.iter().flat_map(|folder| ["", ".venv", "venv"].map(|name| folder.join(name)));
+    let venvs = places.filter(|it| it.join("pyvenv.cfg").is_file() && view.is_fixed(it));
+    let pythons = venvs.map(|it| it.join("bin/python")).collect();
+    show(view, pythons, env);
+}
+
 pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
     let mut seen = HashSet::new();
     while let Some(program) = programs.pop() {
@@ -51,7 +63,7 @@ pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
             continue;
         }
         view.offer(&program);
-        programs.extend(interpreters(&way.end, env));
+        programs.extend(interpreters(&way.end, env).into_iter().filter(|it| is_program(it)));
         for file in way.links.iter().map(|(link, _)| link).chain([&way.end]) {
             package_tree(file).into_iter().for_each(|tree| view.offer(tree));
             shim_root(file).into_iter().for_each(|root| show_parts(view, root, &PYENV));
@@ -60,7 +72,9 @@ pub fn show(view: &mut View, mut programs: Vec<PathBuf>, env: &Env) {
             };
             if let Ok(settings) = files::read_text(&prefix.join("pyvenv.cfg"), 1 << 16) {
                 show_parts(view, prefix, &VENV);
-                programs.push(prefix.join("bin/python"));
+                // A program in a writable `bin` could have planted both the settings and this link.
+                let is_genuine = |way: Walk| way.end.file_name().is_some_and(is_python) && is_program(&way.end);
+                programs.extend(Some(prefix.join("bin/python")).filter(|it| walk(it).is_ok_and(is_genuine)));
                 let home = settings.lines().filter_map(|line| line.split_once('=')).find(|it| it.0.trim() == "home");
                 home.and_then(|it| Path::new(it.1.trim()).parent()).into_iter().for_each(|it| show_python(view, it));
             } else if prefix.join("conda-meta").is_dir() || file.file_name().is_some_and(is_python) {
