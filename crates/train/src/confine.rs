@@ -32,6 +32,12 @@ impl Confiner {
         masked.extend(
             [&trainer.output_dir, &trainer.tree_dir].into_iter().filter(|it| !config.base.starts_with(it)).cloned(),
         );
+        // The test tasks are also in the history of the project that holds them, and in other runs' journals.
+        masked.extend(config.data.tasks.ancestors().skip(1).map(|folder| folder.join(".git")).filter(|it| it.is_dir()));
+        if config.base.starts_with(&trainer.output_dir) {
+            let neighbours = trainer.output_dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            masked.extend(neighbours.filter(|it| it != run && it.join(crate::journal::FILE).exists()));
+        }
         if let Ids::File(ids) = &config.data.test {
             masked.push(ids.clone());
         }

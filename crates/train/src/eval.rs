@@ -83,7 +83,7 @@ pub fn evaluate(setup: &Setup, names: &[&str], split: Split, host: Arc<dyn Host>
     }
     let candidates = names.iter().map(|name| setup.candidate(name)).collect::<Result<Vec<_>>>()?;
     let account = Account { payer: Name::like(&format!("eval-{}", setup.name)), past: None };
-    let purse = Purse::open(&setup.config, host.clone(), stop.clone(), account)?;
+    let purse = Purse::open(setup, host.clone(), stop.clone(), account)?;
     let rig = Rig::new(setup, host, stop, purse)?;
     let done = rig.in_parallel(count, |place| {
         rig.purse.take_rollout()?;
@@ -95,6 +95,10 @@ pub fn evaluate(setup: &Setup, names: &[&str], split: Split, host: Arc<dyn Host>
     });
     let done = done.map_err(|halt| halt.into_error("the evaluation was interrupted"));
     let used = rig.purse.close(done.as_ref().err().map(|error| error.message.clone()))?;
+    let done = done.map_err(|error| match rig.purse.exhausted() {
+        Some(why) if error.kind == ErrorKind::Budget => error.kind.error(why),
+        _ => error,
+    });
     let (scores, errors): (Vec<_>, Vec<_>) = done?.into_iter().unzip();
     let errors: Vec<_> = errors.into_iter().flatten().collect();
     let scores: Vec<_> = scores.chunks(repeats).map(stats::mean).collect();

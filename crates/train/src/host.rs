@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use ostler_core::{Name, Result, api::Env, money::Micros};
+use ostler_core::{Name, Result, api::Env, money::Micros, pool::PoolName};
 use ostler_process::sandbox::Network;
 use serde::{Deserialize, Serialize};
 
@@ -41,13 +41,17 @@ pub struct Order {
 pub struct Agent {
     pub kind: Name,
     pub is_sandboxed: bool,
+    /// It has a hard limit of its own.
+    pub has_budget: bool,
+    pub pool: Option<PoolName>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Reading {
     /// All that has ever been billed to the payer.
     pub spend: Spend,
-    pub is_exhausted: bool,
+    /// Why the meter takes no more calls, once a limit or the pool is used up.
+    pub exhausted: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

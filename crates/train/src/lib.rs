@@ -14,6 +14,7 @@ mod judge;
 mod learner;
 mod llm;
 mod purse;
+mod registered;
 mod repair;
 mod report;
 mod resume;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ostler_core::{Error, api::Env, text::excerpt};
+use ostler_process::Masker;
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -13,7 +14,6 @@ use crate::{
 const LARGEST_REPLY: u64 = 16 << 20;
 /// The waits, in seconds, before a call is sent again to a provider that is busy or down.
 const WAITS: [u64; 4] = [1, 2, 4, 8];
-const SHORTEST_KEY: usize = 8;
 pub const KEY: &str = "OPENAI_API_KEY";
 pub const BASE_URL: &str = "OPENAI_BASE_URL";
 
@@ -21,6 +21,8 @@ pub struct Llm {
     agent: ureq::Agent,
     url: String,
     key: String,
+    /// Hides the key of every provider, since a command inherits them all.
+    pub keys: Masker,
     stop: Stop,
 }
 
@@ -43,7 +45,11 @@ impl Llm {
         let value = |name| env.value(name).unwrap_or_default().to_string_lossy().trim().to_string();
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
         let config = config.max_idle_connections(concurrency).max_idle_connections_per_host(concurrency);
-        Self { agent: config.build().into(), url: value(BASE_URL) + "/chat/completions", key: value(KEY), stop }
+        let keys = env.iter().filter(|(name, _)| name.to_string_lossy().ends_with("API_KEY"));
+        let keys: Vec<String> =
+            keys.map(|(_, key)| key.to_string_lossy().into()).filter(|key: &String| !is_placeholder(key)).collect();
+        let url = value(BASE_URL) + "/chat/completions";
+        Self { agent: config.build().into(), url, key: value(KEY), keys: Masker::new(&keys), stop }
     }
 
     /// The inner error is this request's own fault. One that every request would meet halts the run, so that an
@@ -86,15 +92,23 @@ impl Llm {
         })
     }
 
-    /// The text without the provider's key. A key as short as a word is a placeholder.
     pub fn masked(&self, text: &str) -> String {
-        if self.key.len() < SHORTEST_KEY { text.into() } else { text.replace(&self.key, "****") }
+        self.keys.mask_str(text)
+    }
+
+    pub fn holds_key(&self, bytes: &[u8]) -> bool {
+        *self.keys.mask(bytes) != *bytes
     }
 
     fn describe(&self, status: u16, body: &Value) -> String {
         let said = self.masked(&crate::tasks::as_text(body.pointer("/error/message").unwrap_or(body)));
         format!("the model call got {status}: {}", if status == 402 { said.as_str().into() } else { excerpt(&said) })
     }
+}
+
+/// Local providers are given a word, such as `anything`, that any text may hold.
+fn is_placeholder(key: &str) -> bool {
+    key.len() < if key.bytes().all(|byte| byte.is_ascii_lowercase()) { 16 } else { 8 }
 }
 
 fn failed(why: String) -> Halt {

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -12,7 +12,7 @@ use ostler_core::{ErrorKind, Name, Result, api::Env};
 use parking_lot::Mutex;
 
 use crate::{
-    Stop,
+    Setup, Stop,
     config::{Budget, Config, Key},
     host::{Host, Order, Reading, Spend},
     journal::Used,
@@ -30,6 +30,9 @@ pub struct Purse {
     /// Its base URLs lead to the meter.
     pub env: Env,
     is_open: bool,
+    /// The meter may refuse a call.
+    is_held: bool,
+    exhausted: OnceLock<String>,
     /// What was used before this process, and what the meter read then.
     before: (Used, Spend),
     spend: Mutex<Spend>,
@@ -61,7 +64,8 @@ fn environment(config: &Config) -> Env {
 
 impl Purse {
     /// A training run keeps one payer and limits its total, so the calls that a kill left in flight count too.
-    pub fn open(config: &Config, host: Arc<dyn Host>, stop: Stop, Account { payer, past }: Account) -> Result<Self> {
+    pub fn open(setup: &Setup, host: Arc<dyn Host>, stop: Stop, Account { payer, past }: Account) -> Result<Self> {
+        let config = &setup.config;
         let (budget, (mut used, rollouts)) = (config.trainer.budget, past.unwrap_or_default());
         let mut billed = if rollouts > 0 { host.billed(&payer)? } else { Spend::default() };
         used.spend = used.spend.with(billed, u64::max);
@@ -74,10 +78,11 @@ impl Purse {
         let limits = limits.into_iter().flatten().map(|(unit, most)| (format!("budget.{unit}.{scope}"), most));
         let rates = config.provider.rates.iter().map(|(key, rate)| (key.to_string(), decimal(rate.0)));
         let route = config.provider.route.iter().map(|route| ("metering.route".into(), route.to_string()));
+        let pool = setup.pool.map(|pool| ("budget.pool".into(), pool.to_string()));
         let order = Order {
             payer,
             any_name: past.is_none(),
-            config: limits.chain(rates).chain(route).collect(),
+            config: limits.chain(rates).chain(route).chain(pool).collect(),
             env: environment(config),
         };
         let env = match host.open(order, stop.clone()) {
@@ -98,6 +103,8 @@ impl Purse {
             stop,
             budget,
             is_open: env.is_some(),
+            is_held: budget.usd.is_some() || budget.tokens.is_some() || setup.pool.is_some(),
+            exhausted: OnceLock::new(),
             env: env.unwrap_or_else(|| config.env.clone()),
             before: (used, billed),
             spend: Mutex::new(used.spend),
@@ -126,9 +133,15 @@ impl Purse {
             reading.spend.with(self.before.1, u64::saturating_sub).with(self.before.0.spend, u64::saturating_add);
         let mut known = self.spend.lock();
         *known = known.with(spend, u64::max);
-        if reading.is_exhausted {
+        if let Some(why) = reading.exhausted {
+            self.exhausted.get_or_init(|| why);
             self.stop.exhaust();
         }
+    }
+
+    /// Why the meter took no more calls, if that is how the run ended.
+    pub fn exhausted(&self) -> Option<&str> {
+        self.exhausted.get().map(String::as_str)
     }
 
     pub fn read(&self) -> Result<Used> {
@@ -140,7 +153,7 @@ impl Purse {
 
     /// Work that the meter refused a call to may seem to have merely failed, or even to have gone well.
     pub fn vouch<T>(&self, done: Flow<T>) -> Flow<T> {
-        if self.budget.usd.is_some() || self.budget.tokens.is_some() {
+        if self.is_held {
             self.read()?;
         }
         match done {

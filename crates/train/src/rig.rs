@@ -96,6 +96,15 @@ impl<'a> Rig<'a> {
                 rig.residents[place] = Some(Runner::resident(&folder, rig.setting(script, limit, &[]))?);
             }
         }
+        // No reply is paid for that the judge could not score.
+        if let Some((runner, code)) = rig.residents[1].as_ref().zip(config.judge.script().map(Script::code))
+            && let Err(failure) = runner.load(&code)
+            && !rig.stop.is_set()
+        {
+            let why = rig.llm.masked(&format!("the judge does not load: {}", failure.problem(&code, "")));
+            rig.purse.close(Some(why.clone()))?;
+            return Err(Error::failed(why));
+        }
         Ok(rig)
     }
 
@@ -152,7 +161,9 @@ impl<'a> Rig<'a> {
     }
 
     pub fn rollout(&self, candidate: &Candidate, task: &Task) -> Flow<Rollout> {
-        self.purse.vouch(self.act_and_judge(candidate, task))
+        let Rollout { output, score, feedback, error } = self.purse.vouch(self.act_and_judge(candidate, task))?;
+        let kept = |text: String| clipped(&self.llm.masked(&text), MOST_KEPT);
+        Ok(Rollout { output: kept(output), score, feedback: kept(feedback), error: error.map(kept) })
     }
 
     fn act_and_judge(&self, candidate: &Candidate, task: &Task) -> Flow<Rollout> {
@@ -173,9 +184,7 @@ impl<'a> Rig<'a> {
             Ok(mark) => (mark, None),
             Err(error) => (Mark { score: 0.0, feedback: String::new() }, Some(format!("the judge failed: {error}"))),
         };
-        let [output, feedback] =
-            [as_text(&output["output"]), mark.feedback].map(|it| clipped(&self.llm.masked(&it), MOST_KEPT));
-        Ok(Rollout { output, score: mark.score, feedback, error })
+        Ok(Rollout { output: as_text(&output["output"]), score: mark.score, feedback: mark.feedback, error })
     }
 
     /// The result has `output`, and whatever else a Python function returned beside it.
@@ -267,7 +276,10 @@ impl<'a> Rig<'a> {
         };
         let called = match &self.residents[1] {
             Some(resident) => resident.call(&script.code(), &request),
-            None => Runner::new(workspace, self.setting(script, limit, &[]))?.call(&script.code(), &request),
+            // Named from the workspace, its program could be one that the agent wrote.
+            None => {
+                Runner::new(&self.setup.config.base, self.setting(script, limit, &[]))?.call(&script.code(), &request)
+            }
         };
         Ok(self.attempt(called)?.and_then(|result| Mark::read(&result)))
     }

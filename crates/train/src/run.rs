@@ -38,7 +38,7 @@ pub fn train(setup: &Setup, host: Arc<dyn Host>, stop: Stop) -> Result<Summary> 
     setup.store.put(ROOT, &setup.start)?;
     journal.add(&Entry::Heading(Heading { schema_version: Version, payer: payer.clone(), settings }))?;
     let account = Account { payer, past: Some((past.used, past.started)) };
-    let purse = Purse::open(&setup.config, host.clone(), stop.clone(), account)?;
+    let purse = Purse::open(setup, host.clone(), stop.clone(), account)?;
     let mut trainer = Trainer::new(Rig::new(setup, host, stop, purse)?, journal, past)?;
     let outcome = search::search(&mut trainer, &setup.plan());
     let outcome = outcome.map_err(|halt| halt.into_error("the run was interrupted; the same command resumes it"));
@@ -66,7 +66,13 @@ fn summarise(trainer: &Trainer, outcome: &Outcome, Used { spend, seconds }: Used
     let failure = failure.or(step_note.clone().filter(|_| failed.len() == steps.len()));
     let is_unmeasured =
         outcome.held_out.is_none() && setup.tasks.val.len() + setup.tasks.test.len() > 0 && failure.is_none();
+    let highest = trainer.rollouts.iter().map(|rollout| rollout.score).fold(f64::MIN, f64::max);
     let notes = [
+        trainer.rig.purse.exhausted().map(String::from),
+        (highest > config.full_score).then(|| {
+            let full = config.full_score;
+            format!("the judge gave {highest}, but a task counts as solved from {full}; set judge.full_score to its top score")
+        }),
         trainer.rollouts.is_empty().then(|| "the budget did not cover one batch, so nothing was learned".into()),
         rollout_note,
         step_note,

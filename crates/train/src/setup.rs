@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ostler_core::{Context, Result, api::Env, text::not_one_of};
+use ostler_core::{Context, Result, api::Env, pool::PoolName, text::not_one_of};
 use ostler_harness::{
     Harness, MANIFEST, Problem, Problems,
     code::{Runner, Setting},
@@ -16,7 +16,7 @@ use crate::{
     config::{Config, Enforce, Judge, Key, Who},
     confine::Confiner,
     history::{self, History},
-    judge,
+    judge, registered,
     search::{Plan, Style},
     store::{self, Store},
     tasks::{Task, Tasks, as_text},
@@ -34,6 +34,8 @@ pub struct Setup {
     pub(crate) layout: Option<deploy::Host>,
     /// The actor is a registered agent, which a run cannot put in a sandbox, and it has none of its own.
     pub(crate) is_actor_loose: bool,
+    /// The pool of its registered agents, which the run joins.
+    pub(crate) pool: Option<PoolName>,
     pub(crate) confiner: Confiner,
     pub store: Store,
     /// Holds a built-in template.
@@ -77,19 +79,20 @@ impl Setup {
     fn gather(config: Config, host: &dyn Host, depth: Depth, problems: &mut Problems) -> Result<Option<Self>> {
         let tasks = Tasks::read(&config.data, |task| lacks(&config, task), problems);
         let task_info = task_info(&config, problems);
-        let (mut layout, mut is_actor_loose) = (config.actor.host, false);
+        let (mut layout, mut is_actor_loose, mut pool) = (config.actor.host, false, None);
         if depth != Depth::Files {
             if let Key::Variable(name) = &config.provider.key
                 && config.env.value(name).is_none()
             {
                 problems.add(config.problem("llm", format!("the variable {name}, which holds the key, is not set")));
             }
-            if let Some(agent) = registered(Some(&config.actor.who), &["chat"], host, problems)? {
+            let [actor, learner] = registered::agents(&config, host, problems)?;
+            pool = registered::pool(&config, [&actor, &learner], problems);
+            if let Some(agent) = actor {
                 // Codex's `AGENTS.md` is what most other agents read too.
                 layout = layout.or(deploy::Host::of_kind(&agent.kind)).or(Some(deploy::Host::Codex));
                 is_actor_loose = !agent.is_sandboxed;
             }
-            registered(config.learner.who.as_ref(), &["reflect", "record-only"], host, problems)?;
         }
         let Some((template, _unpacked)) = template(&config, depth, problems)? else { return Ok(None) };
         let id = &template.manifest.template.id;
@@ -111,6 +114,7 @@ impl Setup {
             name,
             layout,
             is_actor_loose,
+            pool,
             store,
             _unpacked,
         };
@@ -249,22 +253,6 @@ fn lacks(config: &Config, task: &Task) -> Option<String> {
         Judge::Match(rule) => judge::matches(rule, task, "").err(),
         _ => None,
     }
-}
-
-fn registered(
-    who: Option<&Who>,
-    built_in: &[&str],
-    host: &dyn Host,
-    problems: &mut Problems,
-) -> Result<Option<crate::Agent>> {
-    let Some(Who::Agent(name, node)) = who else { return Ok(None) };
-    let agent = host.agent(name)?;
-    if agent.is_none() {
-        let why = not_one_of(name, built_in);
-        let fix = format!("register one with `ostler agent register`, or write [{name}] for a command");
-        problems.add(node.problem(format!("{why}, and no agent has that name; {fix}")));
-    }
-    Ok(agent)
 }
 
 /// The learner is given this folder and the template, so neither may hold what it must not see.

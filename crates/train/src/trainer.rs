@@ -86,6 +86,10 @@ impl<'a> Trainer<'a> {
     fn problems(&self, parent: &Tree, tree: &Tree) -> Result<Vec<Problem>> {
         let setup = self.rig.setup;
         let mut problems = setup.template.fit(parent, tree);
+        let holds_key =
+            |tree: &Tree, path: &str| tree.get(path).is_some_and(|file| self.rig.llm.holds_key(&file.bytes));
+        let leaks = edit::changed(parent, tree).filter(|path| holds_key(tree, path) && !holds_key(parent, path));
+        problems.extend(leaks.map(|path| Problem::new(path, "holds a provider's key")));
         if setup.is_actor_loose && setup.confiner.is_required() {
             let why = "is code, and the acting agent has no sandbox to run it in (its sandbox.enabled is false)";
             let new = setup.learned_code(tree).filter(|&path| tree.get(path) != parent.get(path));
@@ -103,7 +107,8 @@ impl<'a> Trainer<'a> {
         let parent = self.versions[parent].tree();
         let repaired = repair(parent, store::without_card(tree), unread, |tree| self.problems(parent, tree));
         self.rig.stop.check()?;
-        let (tree, repairs) = repaired?;
+        let (tree, mut repairs) = repaired?;
+        repairs.iter_mut().for_each(|repair| repair.reason = self.rig.llm.masked(&repair.reason));
         let id = store::id(&tree);
         if self.versions.iter().all(|version| version.id != id) {
             self.rig.setup.store.save(&id, &tree)?;
@@ -148,6 +153,10 @@ impl Lab for Trainer<'_> {
             self.journal.add(&Entry::Started)?;
             let rollout = self.rig.rollout(candidate, &all[tasks[place]])?;
             self.journal.add(&Entry::Rollout(keys[place].clone(), rollout.clone()))?;
+            if self.rig.setup.config.trainer.budget.time.is_some() {
+                // A kill must not give back the hours of a whole batch.
+                self.journal.add(&Entry::Used(self.rig.purse.used()))?;
+            }
             self.report(|_| {});
             Ok(rollout)
         })?;
@@ -191,7 +200,7 @@ impl Lab for Trainer<'_> {
                 let draft = learner::draft(&this.rig, who, this.versions[brief.version].tree(), &lesson, &this.labels);
                 match this.rig.purse.vouch(draft)? {
                     Ok(draft) => this.admit(brief.version, draft),
-                    Err(error) => Ok(Edit { error: Some(error), ..Edit::default() }),
+                    Err(error) => Ok(Edit { error: Some(this.rig.llm.masked(&error)), ..Edit::default() }),
                 }
             })?;
         Ok(self.edit.version.clone().map(|id| self.version(&id)).transpose()?)

@@ -103,7 +103,13 @@ fn command(rig: &Rig, script: &Script, tree: &Tree, lesson: &Lesson, message: St
     let ran =
         rig.attempt(Runner::new(&script.folder().unwrap_or(root.clone()), setting)?.text(&script.code(), &request))?;
     if let Ok(notes) = read_back(state) {
-        setup.store.put(STATE, &notes.tree)?;
+        let mut masked = Tree::default();
+        for (path, file) in notes.tree.iter() {
+            masked
+                .insert(path, File { bytes: (*rig.llm.keys.mask(&file.bytes)).into(), ..*file })
+                .expect("it came from a tree");
+        }
+        setup.store.put(STATE, &masked)?;
     }
     let result =
         read_back(output).ok().and_then(|it| serde_json::from_slice(&it.tree.get("step_result.json")?.bytes).ok());

@@ -25,6 +25,10 @@ pub struct Args {
 pub fn run(Args { words, config, json }: Args) -> Result<()> {
     match (config, &words[..]) {
         (None, [folder]) if is_task(folder.as_ref()) => training::check(&Path::new(folder).join("run.yaml"), &[], json),
+        (None, [file]) if Path::new(file).is_file() => match std::path::absolute(file) {
+            Ok(path) if path.ends_with(MANIFEST) => check(&path.with_file_name(""), json),
+            _ => training::check(file.as_ref(), &[], json),
+        },
         (None, [folder]) => check(Path::new(folder), json),
         (Some(file), overrides) => training::check(&file, overrides, json),
         _ => Err(ErrorKind::Usage.error("give one folder, or --config FILE")),

@@ -14,7 +14,9 @@ use ostler::{
     turn::{Ask, DEFAULT_SESSION, LARGEST_MESSAGE, Outcome, Rollout, Update},
 };
 use ostler_core::{
+    budget::Action,
     config::values,
+    pool::Pools,
     text::{excerpt, grouped},
 };
 use ostler_process::{StateDir, sandbox::Network};
@@ -39,13 +41,24 @@ fn show(client: &Client, name: &Name) -> Result<Option<Instance>> {
     }
 }
 
-fn reading(Instance { usage, budget, .. }: Instance) -> Reading {
-    let spend = Spend {
+fn spend(Instance { usage, .. }: &Instance) -> Spend {
+    Spend {
         tokens: usage.cumulative_input_tokens.saturating_add(usage.cumulative_output_tokens),
         micro_dollars: usage.cumulative_dollars.unwrap_or_default().0,
         unpriced_tokens: usage.unpriced_tokens.unwrap_or(0),
-    };
-    Reading { spend, is_exhausted: budget.is_some_and(|budget| !budget.exhausted.is_empty()) }
+    }
+}
+
+fn reading(client: &Client, name: &Name) -> Result<Reading> {
+    let run =
+        show(client, name)?.ok_or_else(|| Error::failed(format!("{name}, which pays for the run, was removed")))?;
+    let own = run.budget.as_ref().and_then(|budget| budget.exhausted.first());
+    let mut exhausted = own.map(|breach| breach.to_string().replace(&breach.limit.subject(None), "trainer.budget"));
+    if let Some(name) = run.pool.filter(|_| exhausted.is_none()) {
+        let listed: Pools = client.call(&Request::ListPools { name: Some(name) })?;
+        exhausted = listed.pools.iter().any(|pool| pool.exhausted).then(|| format!("the pool '{name}' is used up"));
+    }
+    Ok(Reading { spend: spend(&run), exhausted })
 }
 
 impl Local {
@@ -78,20 +91,22 @@ impl Host for Local {
                     std::thread::sleep(Duration::from_millis(20))
                 }
                 Some(run) if run.state.is_live() => return Err(Error::failed(format!("{payer} is still running"))),
-                run => return Ok(run.map(reading).unwrap_or_default().spend),
+                run => return Ok(run.as_ref().map(spend).unwrap_or_default()),
             }
         }
     }
 
     fn open(&self, Order { payer, any_name, config, env }: Order, stop: Stop) -> Result<Env> {
-        let meter = Metered::begin(&self.client, ForegroundOrder { name: payer, any_name, config, env })?;
+        // At a limit, the daemon's hint names options of `ostler run`.
+        let meter = Metered::begin(&self.client, ForegroundOrder { name: payer, any_name, config, env })
+            .map_err(|error| if error.kind == ErrorKind::Budget { error.kind.error(error.message) } else { error })?;
         let (wait, client, name) = (meter.watch(), self.client.clone(), meter.open.name.clone());
         let (env, is_closed) = (meter.open.env.clone(), stop.clone());
         self.meter.get_or_init(|| meter);
         std::thread::spawn(move || {
             wait();
             // Asking would start a daemon, so a run that is over does not.
-            let is_exhausted = || show(&client, &name).ok().flatten().is_some_and(|run| reading(run).is_exhausted);
+            let is_exhausted = || reading(&client, &name).is_ok_and(|reading| reading.exhausted.is_some());
             if !is_closed.is_set() && is_exhausted() { stop.exhaust() } else { stop.interrupt() }
         });
         Ok(env)
@@ -104,10 +119,7 @@ impl Host for Local {
     }
 
     fn reading(&self) -> Result<Reading> {
-        let name = &self.meter().open.name;
-        show(&self.client, name)?
-            .map(reading)
-            .ok_or_else(|| Error::failed(format!("{name}, which pays for the run, was removed")))
+        reading(&self.client, &self.meter().open.name)
     }
 
     fn close(&self, failure: Option<String>) -> Result<Reading> {
@@ -118,12 +130,13 @@ impl Host for Local {
     }
 
     fn agent(&self, name: &Name) -> Result<Option<Agent>> {
-        let Some(Instance { kind, .. }) = show(&self.client, name)? else { return Ok(None) };
+        let Some(Instance { kind, budget, pool, .. }) = show(&self.client, name)? else { return Ok(None) };
         let config: ConfigEntries =
             self.client.call(&Request::GetConfig { name: name.clone(), key: None, reveal: None })?;
         let setting = config.entries.iter().find(|entry| entry.key == "sandbox.enabled");
         let is_sandboxed = setting.is_none_or(|entry| values::flag(&entry.value) == Ok(true));
-        Ok(Some(Agent { kind, is_sandboxed }))
+        let has_budget = budget.is_some_and(|budget| budget.breach_action != Action::Warn);
+        Ok(Some(Agent { kind, is_sandboxed, has_budget, pool }))
     }
 
     fn ask(&self, name: &Name, message: String, workspace: &Path, limit: Duration) -> Result<String> {
