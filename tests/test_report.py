@@ -110,3 +110,7 @@ def test_nothing_spent_and_bad_questions_are_explained(ostler):
 def test_the_commands_of_the_guide_run(ostler):
     run(ostler, "".join(shell_blocks("docs/watching.md")))
     assert json.loads((ostler.folder / "alerts.jsonl").read_text())["kind"] == "test"
+
+
+def test_only_the_cluster_has_nodes(ostler):
+    assert "add --cluster" in ostler("report", "--by", "node", code=2).stderr

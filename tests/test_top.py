@@ -173,3 +173,13 @@ def test_the_terminal_is_left_as_it_was(ostler, top, way):
 
 def test_without_a_terminal_it_says_what_to_use(ostler):
     assert "ostler agent list" in ostler("top", code=2).stderr
+
+
+def test_a_pool_is_shown_as_the_nearest_limit_and_b_offers_the_agent_s_own(ostler, top):
+    ostler("pool", "create", "team", "--tokens", 1000)
+    ostler.start("a", ECHO, {"budget.pool": "team", "budget.tokens.daily": 900_000})
+    screen = top()
+    spend(ostler, "a", 0, 850)
+    screen.shows(r"^! a .* 85% +pool team: 85% of 1,000")
+    screen.press("b")
+    screen.shows("budget.tokens.daily=")

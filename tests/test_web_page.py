@@ -242,6 +242,23 @@ def test_a_pool_of_one_machine_appears(ostler, page):
     expect(page.get_by_role("meter", name="25 of 100 tokens in total")).to_be_visible()
     page.get_by_role("link", name="a", exact=True).click()
     shown(page, "It draws on the pool team")
+    expect(page.get_by_role("meter", name="Pool team: 25 of 100 tokens in total")).to_be_visible()
+    press(page, "Set a limit")
+    expect(page.get_by_role("dialog").get_by_role("combobox")).to_have_value("budget.dollars.daily")
+    press(page, "Cancel")
+    page.visit("")
+    ostler("pool", "set", "team", "--tokens", 25)
+    shown(page, "Its pool is used up")
+
+
+def test_an_engine_s_policy_decisions_are_among_its_events(ostler, page, provider):
+    ostler("route", "add", "main", "--url", provider.url + "/v1")
+    engines.register(ostler, engines.python(ostler, "e", "say(result=model(sys.argv[1]))"), model="main|small")
+    engines.ask(ostler, "small")
+    page.visit("agents/e/events")
+    shown(page, "owner · model · main|small")
+    engines.failure(ostler, "large")
+    expect(page.locator(".events .badge")).to_have_text(["Denied", "Allowed", "Running", "Starting"])
 
 
 def test_with_a_database_all_nodes_are_shown(browser, nodes, provider):

@@ -2,12 +2,14 @@
 
 import contextlib
 import http.client
+import json
 import re
 import socket
 import stat
 from pathlib import Path
 
 import pytest
+from support import engines
 from support.driver import BINARY, until
 from support.web import Web
 
@@ -154,3 +156,12 @@ def test_an_agent_cannot_get_a_token(ostler, web):
     log = "\n".join(ostler.log("a"))
     assert log.count("a supervised process may not") == 3 and "launcher_pid" in log
     assert web.token not in log and web.status("GET", "agents") == 200
+
+
+def test_a_sandboxed_engine_finds_no_token_and_is_refused_without_one(ostler, web):
+    probe = f"""
+        try: urllib.request.urlopen("http://{web.address}/api/v1/agents")
+        except urllib.error.HTTPError as error: say(result=[error.code, os.path.exists({str(ostler.state / "agents")!r})])
+    """
+    engines.register(ostler, engines.python(ostler, "e", probe))
+    assert json.loads(engines.reply(ostler, "go")) == [401, False]

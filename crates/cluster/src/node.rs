@@ -114,6 +114,7 @@ impl Node {
         }
         session.failure = done.clone().err().map(|error| (std::time::Instant::now(), error));
         self.wake.notify_one();
+        self.ledger.activity.stir();
         done
     }
 

@@ -5,10 +5,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use jiff::{Timestamp, ToSpan, tz::TimeZone};
 use ostler_core::{
     Error, ErrorKind, Result,
-    budget::{Limit, Scope},
+    budget::Limit,
     documents::Version,
     pool::{self, DATABASE_URL, PoolChange, PoolName},
     report::{Days, ReportQuery, SpendReport},
@@ -158,21 +157,16 @@ impl Pools {
             }
         } else {
             let local = self.local.lock().clone();
-            let wanted = local.into_iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
-            listed.pools = wanted.map(|(name, limit)| self.view(name, limit)).collect::<Result<_>>()?;
+            let wanted = local.into_keys().filter(|name| only.is_none_or(|only| only == *name));
+            listed.pools = wanted.map(|name| self.view(name)).collect::<Result<_>>()?;
         }
         only.filter(|_| listed.pools.is_empty()).map_or(Ok(listed), |name| Err(name.unknown()))
     }
 
-    fn view(&self, name: PoolName, limit: Limit) -> Result<pool::Pool> {
-        let standing = self.account(name)?.standing();
-        let next_month = standing.day.date.first_of_month().saturating_add(1.month());
-        let renews_at: Option<Timestamp> = match limit.scope {
-            Scope::Daily => Some(standing.day.ends),
-            Scope::Monthly => next_month.to_zoned_datetime(TimeZone::system()).ok().map(|start| start.timestamp()),
-            Scope::PerRun | Scope::Cumulative => None,
-        };
-        let (spent, exhausted) = (limit.observed(&standing.spent), standing.barred_by().is_some());
+    fn view(&self, name: PoolName) -> Result<pool::Pool> {
+        let budget = self.account(name)?.standing().pool.and_then(|pool| pool.budget);
+        let pool::PoolBudget { limit, spent, exhausted, renews_at, .. } = budget.ok_or_else(|| name.unknown())?;
+        let exhausted = exhausted.is_some();
         let (remaining, leases, agents) = (limit.value.saturating_sub(spent), Vec::new(), Vec::new());
         Ok(pool::Pool { name, shared: false, limit, spent, remaining, exhausted, renews_at, leases, agents })
     }
@@ -186,10 +180,12 @@ impl Pools {
 }
 
 /// Keeps in the ledger that a pool has refused a call, which its sums alone would not tell a new daemon.
+/// Those who follow the fleet look again too.
 async fn remember(ledger: Arc<Ledger>, all: Arc<Mutex<BTreeMap<PoolName, Exhaustion>>>, name: PoolName, pool: Pool) {
     let signal = pool.account().breach_signal();
     loop {
         signal.notified().await;
+        ledger.activity.stir();
         let mut all = all.lock();
         let Some(now) = pool.exhaustion().filter(|now| now.as_ref() != all.get(&name)) else { continue };
         all.remove(&name);

@@ -103,6 +103,8 @@ pub struct Instance {
     #[serialize_always]
     pub budget: Option<BudgetView>,
     pub pool: Option<crate::pool::PoolName>,
+    /// Absent while the pool's limit is not known.
+    pub pool_budget: Option<crate::pool::PoolBudget>,
     pub usage: Usage,
     pub metering_source: MeteringSource,
     pub acp_context_usage: Option<ContextUsage>,

@@ -19,6 +19,13 @@ pub struct Rate {
     pub dollars_per_hour: Micros,
 }
 
+impl Rate {
+    pub fn add(&mut self, other: Self) {
+        self.tokens_per_hour = self.tokens_per_hour.saturating_add(other.tokens_per_hour);
+        self.dollars_per_hour.0 = self.dollars_per_hour.0.saturating_add(other.dollars_per_hour.0);
+    }
+}
+
 /// Recent spending: when each step began, in seconds since the epoch, and what it holds.
 #[derive(Debug, Default)]
 pub struct Pace(VecDeque<(i64, Amount)>);

@@ -9,7 +9,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 
 use crate::{
     Error, ErrorKind, Name, Result,
-    budget::{Dimension, Limit, Scope},
+    budget::{Breach, Dimension, Limit, Scope},
     documents::Version,
     text::excerpt,
 };
@@ -132,6 +132,20 @@ pub struct Pool {
     pub leases: Vec<Lease>,
     /// Its agents on this node.
     pub agents: Vec<Name>,
+}
+
+/// A pool as one of its agents sees it. A shared one is as this node last heard of it.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PoolBudget {
+    pub shared: bool,
+    #[serde(flatten)]
+    pub limit: Limit,
+    /// By all its agents, in the present period.
+    pub spent: u64,
+    pub exhausted: Option<Breach>,
+    #[schemars(with = "Option<String>")]
+    pub renews_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

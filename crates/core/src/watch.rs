@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, fmt, time::Duration};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -12,6 +13,7 @@ use crate::{
     documents::{Instance, Version},
     lifecycle::State,
     pace::Rate,
+    pool::{PoolBudget, PoolName},
     text::grouped,
     words,
 };
@@ -36,7 +38,7 @@ pub struct Glance {
     pub instance: Instance,
     /// Over the last five minutes; zero while the agent is paused, stopped or failed.
     pub rate: Rate,
-    /// Every limit, the nearest first.
+    /// Every limit, its pool's too, the nearest first.
     pub limits: Vec<Gauge>,
     pub attention: Option<Attention>,
 }
@@ -48,12 +50,14 @@ pub struct Gauge {
     #[serde(flatten)]
     pub limit: Limit,
     pub key: String,
+    /// The pool whose limit it is. The figures are then those of all its agents.
+    pub pool: Option<PoolName>,
     /// In the limit's unit, and never more than the limit.
     pub used: u64,
     /// Rounded down; 100 once it is exhausted.
     pub percent: u8,
     pub exhausted: bool,
-    /// At the recent rate. Absent if that never reaches it, or not before its day ends.
+    /// At the recent rate. Absent if that never reaches it, or not before its period ends, and for a shared pool.
     pub seconds_left: Option<u64>,
     /// As in `40% of $5.00/day`.
     pub summary: String,
@@ -89,38 +93,76 @@ pub struct Load {
     pub memory: u64,
 }
 
+/// How fast an agent's limits are being approached.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Trend {
+    pub own: Rate,
+    /// Of all this machine's agents in its pool.
+    pub pool: Rate,
+    pub seconds_to_midnight: u64,
+}
+
 impl Gauge {
-    /// An agent's limits: one that is used up first, then the one that `rate` reaches soonest, then the fullest.
-    pub fn all(agent: &Instance, rate: Rate, seconds_to_midnight: u64) -> Vec<Self> {
-        let Some(budget) = &agent.budget else { return Vec::new() };
-        let gauge = |(limit, left): (Limit, u64)| {
-            let exhausted = budget.exhausted.iter().any(|breach| breach.limit == limit);
-            let spare = (u128::from(left) * 100).div_ceil(limit.value.max(1).into());
-            let percent = if exhausted { 100 } else { 100 - spare.min(100) as u8 };
-            let (hourly, value) = match limit.dimension {
-                Dimension::Tokens => (rate.tokens_per_hour, grouped(limit.value)),
-                Dimension::Dollars => (rate.dollars_per_hour.0, limit.show(limit.value)),
-            };
-            let seconds_left = left.saturating_mul(3600).checked_div(hourly).filter(|_| !exhausted);
-            let seconds_left = seconds_left.filter(|&it| limit.scope != Scope::Daily || it < seconds_to_midnight);
-            let period = match limit.scope {
-                Scope::PerRun => "/run",
-                Scope::Daily => "/day",
-                Scope::Monthly => "/month",
-                Scope::Cumulative => "",
-            };
-            let summary = if exhausted {
-                format!("{value}{period} used up")
-            } else if limit.scope == Scope::PerRun && agent.run_id.is_none() {
-                format!("{value}{period}")
-            } else {
-                format!("{percent}% of {value}{period}")
-            };
-            Self { limit, key: limit.key(), used: limit.value - left, percent, exhausted, seconds_left, summary }
-        };
-        let mut gauges: Vec<_> = budget.limits().into_iter().rev().map(gauge).collect();
+    /// An agent's limits and its pool's: one that is used up first, then the one reached soonest, then the fullest.
+    pub fn all(agent: &Instance, trend: Trend) -> Vec<Self> {
+        let own = agent.budget.iter().flat_map(|budget| {
+            budget.limits().into_iter().rev().map(move |(limit, left)| {
+                let exhausted = budget.exhausted.iter().any(|breach| breach.limit == limit);
+                let lasts = (limit.scope == Scope::Daily).then_some(trend.seconds_to_midnight);
+                let is_open = limit.scope != Scope::PerRun || agent.run_id.is_some();
+                Self::new(limit, left, exhausted, is_open).heading(trend.own, lasts)
+            })
+        });
+        let pool = agent.pool.zip(agent.pool_budget).map(|(name, budget)| Self::of_pool(name, budget, trend.pool));
+        let mut gauges: Vec<_> = own.chain(pool).collect();
         gauges.sort_by_key(|it| (!it.exhausted, it.seconds_left.unwrap_or(u64::MAX), Reverse(it.percent)));
         gauges
+    }
+
+    pub fn of_pool(name: PoolName, budget: PoolBudget, rate: Rate) -> Self {
+        let PoolBudget { shared, limit, spent, exhausted, renews_at } = budget;
+        let lasts = renews_at.map(|at| at.duration_since(Timestamp::now()).as_secs().max(0).cast_unsigned());
+        // How fast other nodes spend is not known here.
+        let rate = if shared { Rate::default() } else { rate };
+        let gauge = Self::new(limit, limit.value.saturating_sub(spent), exhausted.is_some(), true).heading(rate, lasts);
+        Self {
+            pool: Some(name),
+            key: "budget.pool".into(),
+            summary: format!("pool {name}: {}", gauge.summary),
+            ..gauge
+        }
+    }
+
+    fn new(limit: Limit, left: u64, exhausted: bool, is_open: bool) -> Self {
+        let spare = (u128::from(left) * 100).div_ceil(limit.value.max(1).into());
+        let percent = if exhausted { 100 } else { 100 - spare.min(100) as u8 };
+        let value = match limit.dimension {
+            Dimension::Tokens => grouped(limit.value),
+            Dimension::Dollars => limit.show(limit.value),
+        };
+        let period = match limit.scope {
+            Scope::PerRun => "/run",
+            Scope::Daily => "/day",
+            Scope::Monthly => "/month",
+            Scope::Cumulative => "",
+        };
+        let summary = match (exhausted, is_open) {
+            (true, _) => format!("{value}{period} used up"),
+            (false, true) => format!("{percent}% of {value}{period}"),
+            (false, false) => format!("{value}{period}"),
+        };
+        let (key, used) = (limit.key(), limit.value - left);
+        Self { limit, key, pool: None, used, percent, exhausted, seconds_left: None, summary }
+    }
+
+    /// Adds when `rate` reaches the limit, if that is within the seconds that its period `lasts`.
+    fn heading(self, rate: Rate, lasts: Option<u64>) -> Self {
+        let hourly = match self.limit.dimension {
+            Dimension::Tokens => rate.tokens_per_hour,
+            Dimension::Dollars => rate.dollars_per_hour.0,
+        };
+        let seconds = (self.limit.value - self.used).saturating_mul(3600).checked_div(hourly);
+        Self { seconds_left: seconds.filter(|&it| !self.exhausted && lasts.is_none_or(|lasts| it < lasts)), ..self }
     }
 
     pub fn is_near(&self) -> bool {
@@ -129,10 +171,8 @@ impl Gauge {
 }
 
 impl Glance {
-    pub fn of(instance: Instance, recent: Rate, seconds_to_midnight: u64) -> Self {
-        let halted = matches!(instance.state, State::Paused | State::Stopped | State::Failed);
-        let rate = if halted { Rate::default() } else { recent };
-        let limits = Gauge::all(&instance, rate, seconds_to_midnight);
+    pub fn of(instance: Instance, trend: Trend) -> Self {
+        let (rate, limits) = (trend.own, Gauge::all(&instance, trend));
         let attention =
             concern(&instance, &limits).map(|(concern, reason)| Attention { concern, rank: concern as u8, reason });
         Self { instance, rate, limits, attention }
@@ -147,7 +187,8 @@ impl Glance {
 
 fn concern(agent: &Instance, limits: &[Gauge]) -> Option<(Concern, String)> {
     let cause = || agent.failed_cause.clone().unwrap_or_else(|| "it ended".into());
-    let breach = agent.budget.as_ref().and_then(|budget| budget.exhausted.first());
+    let breach = agent.budget.as_ref().and_then(|budget| budget.exhausted.first().copied());
+    let breach = breach.or_else(|| agent.pool_budget?.exhausted);
     if agent.state == State::Failed && agent.restart_at.is_none() {
         Some((Concern::Failed, cause()))
     } else if let Some(breach) = breach {
@@ -158,7 +199,11 @@ fn concern(agent: &Instance, limits: &[Gauge]) -> Option<(Concern, String)> {
         Some((Concern::Restarting, format!("restart {} is under way", agent.restart_count)))
     } else if let Some(near) = limits.iter().find(|gauge| gauge.is_near()) {
         let when = near.seconds_left.map(|left| format!(", and reaches it in about {}", Roughly(left)));
-        Some((Concern::NearLimit, format!("it has used {}% of {}{}", near.percent, near.key, when.unwrap_or_default())))
+        let used = match near.pool {
+            Some(pool) => format!("the pool '{pool}' has used {}% of its limit", near.percent),
+            None => format!("it has used {}% of {}", near.percent, near.key),
+        };
+        Some((Concern::NearLimit, used + &when.unwrap_or_default()))
     } else {
         agent.warnings.first().map(|warning| (Concern::Warning, warning.clone()))
     }

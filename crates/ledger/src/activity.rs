@@ -53,6 +53,11 @@ impl Activity {
         }
     }
 
+    /// Has followers look again, for a change that is no one agent's, such as a pool's.
+    pub fn stir(&self) {
+        self.mark.send_modify(|_| {});
+    }
+
     pub fn marks(&self) -> watch::Receiver<u64> {
         self.mark.subscribe()
     }

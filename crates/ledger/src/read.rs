@@ -181,9 +181,16 @@ impl Reader {
 
     /// The newest `most` of an agent's events other than usage, above `after` and at most `last`, oldest first.
     pub fn newest_history(&self, agent: &Name, after: u64, last: u64, most: u32) -> Result<Vec<Numbered<Event>>> {
-        let sql = "SELECT * FROM (SELECT * FROM events WHERE agent = (SELECT id FROM agents WHERE name = ?)
-                   AND id > ? AND id <= ? ORDER BY id DESC LIMIT ?) ORDER BY id";
-        self.rows(sql, params![&**agent, int(after), int(last), most], stored_event)
+        let mut events = Vec::new();
+        for table in ["events", "audits"] {
+            let sql = format!(
+                "SELECT * FROM {table} WHERE agent = (SELECT id FROM agents WHERE name = ?)
+                 AND id > ? AND id <= ? ORDER BY id DESC LIMIT ?"
+            );
+            events.extend(self.rows(&sql, params![&**agent, int(after), int(last), most], stored_event)?);
+        }
+        events.sort_unstable_by_key(|event| event.cursor);
+        Ok(events.split_off(events.len().saturating_sub(most as usize)))
     }
 
     /// The cursor of the newest committed record.

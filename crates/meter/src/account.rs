@@ -102,6 +102,21 @@ impl Standing {
     pub fn barred_by(&self) -> Option<Breach> {
         self.breaches.first().copied().filter(|_| self.terms.budget.is_hard()).or(self.above)
     }
+
+    /// When every limit that forbids spending will have been renewed, unless one never is.
+    pub fn free_at(&self) -> Option<Timestamp> {
+        let renewal = |breach: &Breach| match breach.pool {
+            Some(_) => self.pool.as_ref()?.budget?.renews_at,
+            None => (breach.limit.scope == Scope::Daily).then_some(self.day.ends),
+        };
+        let mut bars = self.breaches.iter().filter(|_| self.terms.budget.is_hard()).chain(&self.above);
+        bars.try_fold(Timestamp::MIN, |latest, breach| Some(latest.max(renewal(breach)?)))
+    }
+
+    /// Also true outside any pool.
+    pub fn knows_its_pool(&self) -> bool {
+        self.pool.as_ref().is_none_or(|pool| pool.budget.is_some())
+    }
 }
 
 impl Account {

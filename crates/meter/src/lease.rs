@@ -122,7 +122,11 @@ impl Lease {
         amount.of(self.slice.map_or(Dimension::Tokens, |slice| slice.limit.dimension))
     }
 
-    fn has_ended(&self) -> bool {
+    pub fn ends(&self) -> Option<Timestamp> {
+        Some(self.ends).filter(|&ends| ends != Timestamp::MAX)
+    }
+
+    pub fn has_ended(&self) -> bool {
         self.ends != Timestamp::MAX && Timestamp::now() >= self.ends
     }
 

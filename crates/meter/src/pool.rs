@@ -3,11 +3,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use jiff::{Timestamp, civil::Date};
+use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 use ostler_core::{
     Error, ErrorKind, Result,
     budget::{Action, Amount, Breach, Budget, Limit, Scope, Spent},
-    pool::PoolName,
+    pool::{PoolBudget, PoolName},
     usage::Totals,
 };
 use ostler_ledger::{AgentId, PoolPeriod, Reader};
@@ -27,7 +27,9 @@ pub type Exhaustion = (Breach, Date);
 pub struct PoolStanding {
     pub name: PoolName,
     /// There is none until a new daemon has heard from the database, or if there is no such pool.
-    pub limit: Option<Limit>,
+    pub budget: Option<PoolBudget>,
+    /// The first day of the present period.
+    pub period: Option<Date>,
     /// Why nothing may be spent for now, although the pool is not known to be used up.
     pub hindrance: Option<Error>,
     /// The hindrance is only that other nodes hold the rest.
@@ -61,10 +63,28 @@ impl Books {
     }
 
     pub fn pool_standing(&self) -> Option<PoolStanding> {
-        let (name, limit) = (self.pool?, self.terms.budget.limits.first().copied());
-        let hindered = self.lease.as_ref().map_or(limit.is_none(), |it| it.trouble.is_some() && it.room() == 0);
+        let (name, budget, period) = (self.pool?, self.pool_budget(), self.period());
+        let hindered = self.lease.as_ref().map_or(budget.is_none(), |it| it.trouble.is_some() && it.room() == 0);
         let is_short = self.lease.as_ref().is_some_and(|lease| matches!(lease.trouble, Some(Trouble::Short)));
-        Some(PoolStanding { name, limit, hindrance: hindered.then(|| self.hindrance(name)), is_short })
+        Some(PoolStanding { name, budget, period, hindrance: hindered.then(|| self.hindrance(name)), is_short })
+    }
+
+    fn pool_budget(&self) -> Option<PoolBudget> {
+        let limit = *self.terms.budget.limits.first()?;
+        let renews_at = match (&self.lease, limit.scope) {
+            (Some(lease), _) => lease.ends(),
+            (None, Scope::Daily) => Some(self.day.ends),
+            (None, Scope::Monthly) => {
+                let first = self.day.date.first_of_month().saturating_add(1.month());
+                first.to_zoned_datetime(TimeZone::system()).ok().map(|start| start.timestamp())
+            }
+            (None, Scope::PerRun | Scope::Cumulative) => None,
+        };
+        let exhausted = self.breaches.first().map(|breach| breach.as_of(&self.spent));
+        // An idle node is not told that a period has ended.
+        let is_past = exhausted.is_none() && self.lease.as_ref().is_some_and(Lease::has_ended);
+        let spent = if is_past { 0 } else { limit.observed(&self.spent) };
+        Some(PoolBudget { shared: self.lease.is_some(), limit, spent, exhausted, renews_at })
     }
 
     fn period(&self) -> Option<Date> {

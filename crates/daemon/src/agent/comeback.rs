@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use ostler_core::{
-    budget::Scope,
     event::Cause,
     lifecycle::State,
     status::{Origin, Pauser},
@@ -12,10 +11,6 @@ use ostler_process::os;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Agent, Supervisor, enforce::CLOCK_CHECK, until};
-
-fn is_daily_only(standing: &Standing) -> bool {
-    standing.breaches.iter().all(|breach| breach.limit.scope == Scope::Daily)
-}
 
 impl Supervisor {
     /// Marks the process's end as none of its own doing. One that was told to stop or keep still stays down.
@@ -49,13 +44,11 @@ impl Supervisor {
     /// Orders the restart of a process that has ended and is expected back. Returns whether it did.
     pub(super) fn come_back(&mut self) -> bool {
         let standing = self.account.standing();
-        let is_barred = standing.barred_by().is_some();
-        if !self.status.spawn.comes_back || self.run.is_none() || (is_barred && !is_daily_only(&standing)) {
-            return false;
-        }
-        let when = if is_barred { "at midnight" } else { "with the daemon" };
+        let is_expected = self.status.spawn.comes_back && self.run.is_some();
+        let Some(free_at) = standing.free_at().filter(|_| is_expected) else { return false };
+        let when = if standing.barred_by().is_some() { "when its limit is renewed" } else { "with the daemon" };
         self.note(&format!("engine: it was cut off by a shutdown, and comes back {when}"));
-        self.status.restart_at = Some(if is_barred { standing.day.ends } else { Timestamp::now() });
+        self.status.restart_at = Some(free_at.max(Timestamp::now()));
         // Not a first launch, so a failure is tried again: the network may not be up yet.
         (self.status.streak.restarts, self.status.ended_by) = (self.status.streak.restarts.max(1), None);
         self.schedule_restart();
@@ -73,15 +66,29 @@ impl Supervisor {
         }
     }
 
-    /// Whether the restart that is due comes only once the limits that bar it have been renewed.
-    pub(super) fn waits_for_midnight(&self, standing: &Standing) -> bool {
-        self.status.restart_at.is_some_and(|time| time >= standing.day.ends) && is_daily_only(standing)
+    /// One that comes back first needs word that its pool has room. That word brings [`Self::stop_waiting`].
+    pub(super) fn restart_if_free(&mut self) {
+        let standing = self.account.standing();
+        if self.status.spawn.comes_back && (standing.barred_by().is_some() || !standing.knows_its_pool()) {
+            return self.enforce();
+        }
+        self.restart();
     }
 
-    /// A raised limit ends that wait.
-    pub(super) fn stop_waiting_for_midnight(&mut self) {
-        if self.status.spawn.comes_back && self.status.restart_at.is_some_and(|time| time > Timestamp::now()) {
-            self.status.restart_at = Some(Timestamp::now());
+    /// Puts off a comeback until the limits that bar it have been renewed. Returns whether a restart waits for that.
+    pub(super) fn wait_for_renewal(&mut self, standing: &Standing) -> bool {
+        let Some((due, free_at)) = self.status.restart_at.zip(standing.free_at()) else { return false };
+        if self.status.spawn.comes_back && due < free_at {
+            self.status.restart_at = Some(free_at);
+            self.schedule_restart();
+        }
+        self.status.spawn.comes_back || due >= free_at
+    }
+
+    /// Room to spend ends that wait.
+    pub(super) fn stop_waiting(&mut self, standing: &Standing) {
+        if self.status.spawn.comes_back && self.status.restart_at.is_some() && standing.knows_its_pool() {
+            self.status.restart_at = self.status.restart_at.min(Some(Timestamp::now()));
             self.schedule_restart();
         }
     }

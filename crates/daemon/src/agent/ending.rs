@@ -176,7 +176,8 @@ impl Supervisor {
     }
 
     pub(super) fn schedule_restart(&mut self) {
-        let restart = self.status.restart_at.map(|time| self.later(self.restart_due(time), |this, ()| this.restart()));
+        let restart =
+            self.status.restart_at.map(|time| self.later(self.restart_due(time), |this, ()| this.restart_if_free()));
         if let Some(run) = &mut self.run {
             run.restart = restart;
         }

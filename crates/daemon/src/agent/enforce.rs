@@ -36,10 +36,10 @@ impl Supervisor {
         }
         self.heed_pool(&standing);
         match standing.barred_by() {
-            Some(_) if self.waits_for_midnight(&standing) => {}
+            Some(_) if self.wait_for_renewal(&standing) => {}
             Some(breach) => self.curb(breach, &standing),
             None if new_day && self.is_paused_for_today() => self.thaw(Cause::BudgetRenewed),
-            None => self.stop_waiting_for_midnight(),
+            None => self.stop_waiting(&standing),
         }
         self.hold();
         let renews = |breach: &Breach| matches!(breach.limit.scope, Scope::Daily | Scope::Monthly);

@@ -61,11 +61,11 @@ impl Supervisor {
     }
 
     fn can_hold(&self, pool: Option<PoolStanding>, terms: &Terms, proxied: bool) -> Result<()> {
-        let Some(PoolStanding { name, limit, hindrance, is_short }) = pool else { return Ok(()) };
+        let Some(PoolStanding { name, budget, hindrance, is_short, .. }) = pool else { return Ok(()) };
         if let Some(error) = hindrance.filter(|_| !is_short) {
             return Err(error);
         }
-        let needs_price = limit.is_some_and(|limit| limit.dimension == Dimension::Dollars);
+        let needs_price = budget.is_some_and(|budget| budget.limit.dimension == Dimension::Dollars);
         if needs_price && !proxied && terms.price_line(Tokens::default(), "").is_none() {
             return Err(self.unpriced(&format!("the pool '{name}'")));
         }
@@ -79,7 +79,7 @@ impl Supervisor {
             return;
         }
         // A new daemon that has not heard from the database leaves things as they are.
-        let is_known = standing.pool.as_ref().is_none_or(|pool| pool.limit.is_some());
+        let is_known = standing.knows_its_pool();
         if is_known {
             self.record_pool_breach(standing);
         }

@@ -58,6 +58,7 @@ impl Supervisor {
             url: self.hosting.address().map(|address| format!("https://{address}/")),
             flawed_usage_lines: (status.flaws != LineFlaws::default()).then(|| status.flaws.clone()),
             pool: self.pool(),
+            pool_budget: standing.pool.as_ref().and_then(|pool| pool.budget),
             warnings: self.warnings(&standing),
             budget: BudgetView::of(&standing.terms.budget, &standing.spent, standing.breaches),
         }

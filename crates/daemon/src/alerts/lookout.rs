@@ -1,7 +1,11 @@
 //! Finds what the rules ask to hear of. An alert is committed together with the cursor and the marks that led to it,
 //! so a daemon that is killed neither misses one nor raises it twice.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use ostler_core::{
@@ -10,15 +14,19 @@ use ostler_core::{
     budget::{Breach, Limit, Scope},
     event::{BudgetBreach, Cause, Event, Numbered, Transition},
     lifecycle::State,
+    pool::{PoolBudget, PoolName},
     status::RunId,
 };
 use ostler_ledger::{AgentId, AlertChange, Change, Period};
+use ostler_meter::PoolStanding;
 
 use super::{Active, alert, new_id};
 use crate::{agent::Agent, fleet::Fleet};
 
 const CURSOR: &str = "alert_cursor";
 const LOOP: &str = "crash-loop";
+/// Marks about pools are kept under this, which no agent has.
+const NO_AGENT: AgentId = AgentId(0);
 /// A crash loop is this many failures in one run, with no calm spell this long between them.
 const LOOP_FAILURES: u32 = 3;
 const CALM_SECONDS: i64 = 300;
@@ -49,9 +57,10 @@ impl Lookout {
 
     pub async fn run(mut self) {
         let shared = self.fleet.shared.clone();
-        let mut commits = shared.ledger.progress();
+        let (mut commits, mut stirs) = (shared.ledger.progress(), shared.ledger.activity.marks());
         loop {
             commits.mark_unchanged();
+            stirs.mark_unchanged();
             // What could not be read is read at the next commit.
             let _ = self.look();
             let has_rules = !shared.alerts.rules.lock().is_empty();
@@ -61,6 +70,7 @@ impl Lookout {
             tokio::select! {
                 () = shared.alerts.changed.notified() => self.mark = None,
                 Ok(()) = commits.changed(), if has_rules => {}
+                Ok(()) = stirs.changed(), if has_rules => {}
             }
         }
     }
@@ -89,13 +99,23 @@ impl Lookout {
         let stirred: HashSet<_> = events.iter().map(|(agent, _)| *agent).collect();
         let last_mark = self.mark.replace(*ledger.activity.marks().borrow());
         let wants_shares = rules.values().any(|active| active.stored.rule.on.iter().any(|on| on.percent().is_some()));
+        let mut pools = BTreeMap::<PoolName, Vec<Agent>>::new();
         for agent in if wants_shares { fleet.all() } else { Vec::new() } {
             let id = agent.peek().id();
+            agent.peek().pool().inspect(|&pool| pools.entry(pool).or_default().push(agent.clone()));
             if stirred.contains(&id) || last_mark.is_none_or(|mark| ledger.activity.mark(id) > mark) {
                 let readings = self.readings(&agent, stirred.contains(&id));
                 for (name, active) in rules.iter_mut() {
                     let mut notebook = Notebook { name, active, changes: &mut changes };
                     readings.iter().for_each(|reading| notebook.share(id, agent.name(), reading));
+                }
+            }
+        }
+        for agents in pools.values() {
+            let Some(pool) = agents[0].peek().standing().pool else { continue };
+            for (name, active) in rules.iter_mut() {
+                if agents.iter().any(|agent| active.stored.rule.covers(agent.name())) {
+                    Notebook { name, active, changes: &mut changes }.pool_share(&pool);
                 }
             }
         }
@@ -156,6 +176,10 @@ impl Notebook<'_> {
 
     fn raise(&mut self, agent: &Name, at: Timestamp, news: News) {
         let news = News { text: format!("Ostler: '{agent}' {}", news.text), instance: Some(agent.clone()), ..news };
+        self.queue(at, news);
+    }
+
+    fn queue(&mut self, at: Timestamp, news: News) {
         self.changes.push(Change::Alert(
             self.name.clone(),
             AlertChange::Queue(alert(String::new(), self.name, at, news).into()),
@@ -196,16 +220,37 @@ impl Notebook<'_> {
         }
     }
 
-    /// Once for each share, limit and period. A leap past several shares tells of the highest.
     fn share(&mut self, id: AgentId, agent: &Name, &Reading { budget, period }: &Reading) {
-        let (rule, Breach { limit, observed, .. }) = (&self.active.stored.rule, budget);
-        let Some(percent) = rule.share_reached(observed, limit.value).filter(|_| rule.covers(agent)) else { return };
-        if self.mark(id, &limit.key(), &format!("{percent}% of {} in {period}", limit.value)) {
-            let (spent, of) = (limit.show(observed), limit.show(limit.value));
-            let text = format!("has reached {percent}% of {} ({spent} spent of {of})", limit.key());
-            let news =
-                News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() };
+        if self.active.stored.rule.covers(agent)
+            && let Some(news) = self.new_share(id, budget, &period.to_string())
+        {
             self.raise(agent, Timestamp::now(), news);
         }
+    }
+
+    /// It is told once, and not for each of the pool's agents.
+    fn pool_share(&mut self, pool: &PoolStanding) {
+        let Some((PoolBudget { limit, spent, .. }, period)) = pool.budget.zip(pool.period) else { return };
+        let budget = Breach { limit, observed: spent, needed: None, pool: Some(pool.name) };
+        if let Some(news) = self.new_share(NO_AGENT, budget, &period.to_string()) {
+            self.queue(
+                Timestamp::now(),
+                News { text: format!("Ostler: the pool '{}' {}", pool.name, news.text), ..news },
+            );
+        }
+    }
+
+    /// Once for each share, limit and period. A leap past several shares tells of the highest.
+    fn new_share(&mut self, id: AgentId, budget: Breach, period: &str) -> Option<News> {
+        let Breach { limit, observed, pool, .. } = budget;
+        let percent = self.active.stored.rule.share_reached(observed, limit.value)?;
+        self.mark(id, &limit.subject(pool), &format!("{percent}% of {} in {period}", limit.value)).then(|| {
+            let (key, of) = match pool {
+                Some(_) => ("its limit".into(), limit.describe()),
+                None => (limit.key(), limit.show(limit.value)),
+            };
+            let text = format!("has reached {percent}% of {key} ({} spent of {of})", limit.show(observed));
+            News { kind: AlertKind::Share, text, budget: Some(budget), percent: Some(percent), ..News::default() }
+        })
     }
 }

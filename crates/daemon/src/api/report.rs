@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use ostler_core::{
-    Result,
-    report::{ReportQuery, SpendReport, Tally},
+    ErrorKind, Result,
+    report::{Group, ReportQuery, SpendReport, Tally},
 };
 use ostler_meter::Day;
 
@@ -12,6 +12,9 @@ pub async fn report(fleet: &Fleet, query: ReportQuery) -> Result<SpendReport> {
     let days = query.range(Day::of(Timestamp::now()).date)?;
     if query.cluster {
         return fleet.shared.pools.report(&query, days).await;
+    }
+    if query.by.contains(&Group::Node) {
+        return Err(ErrorKind::Usage.error("only a report on the cluster can go by node").hint("add --cluster"));
     }
     let _ = ledger.flush().await;
     fleet.check_known(query.agent.as_ref())?;

@@ -6,15 +6,17 @@ use jiff::Timestamp;
 use ostler_core::{
     Name, Result,
     documents::Version,
+    lifecycle::State,
     pace::Rate,
-    watch::{FleetUpdate, Glance},
+    pool::PoolName,
+    watch::{FleetUpdate, Gauge, Glance, Trend},
 };
 use ostler_ledger::AgentId;
 use ostler_meter::Day;
 use tokio::{sync::watch, time::Instant};
 
 use super::connection::Outgoing;
-use crate::fleet::Fleet;
+use crate::{agent::Agent, fleet::Fleet};
 
 /// The least time between two updates. A watcher also rests for ten times as long as its last update took to make.
 const GAP: Duration = Duration::from_millis(40);
@@ -32,8 +34,18 @@ pub struct Watcher {
 }
 
 struct Sent {
-    version: (AgentId, u64),
+    version: (AgentId, u64, PoolVersion),
     stale_at: Option<Instant>,
+}
+
+/// Changes less often than a pool's spend does, since each change sends all its agents again.
+#[derive(Clone, Default, PartialEq)]
+struct PoolVersion {
+    summary: Option<String>,
+    hindrance: Option<String>,
+    is_spending: bool,
+    /// What is spent of a shared pool, where other nodes spend at no known rate. It is told in thousandths.
+    shared: Option<u128>,
 }
 
 impl Watcher {
@@ -68,13 +80,23 @@ impl Watcher {
         let whole = self.day.replace(day).is_none_or(|last| last.date != day.date);
         let mut before = std::mem::take(&mut self.sent);
         let mut agents = Vec::new();
-        for agent in self.fleet.all() {
-            let id = agent.peek().id();
-            let version = (id, activity.mark(id));
+        let (all, mut pools) = (self.fleet.all(), HashMap::new());
+        let mut pool_rates = HashMap::<PoolName, Rate>::new();
+        for agent in &all {
+            let pool = agent.peek().pool();
+            pool.inspect(|&pool| pool_rates.entry(pool).or_default().add(self.rate(agent, now)));
+        }
+        for agent in all {
+            let (id, pool) = (agent.peek().id(), agent.peek().pool());
+            let pool_rate = pool.map(|pool| pool_rates[&pool]).unwrap_or_default();
+            let pool = pools.entry(pool).or_insert_with(|| PoolVersion::of(&agent, pool_rate));
+            let version = (id, activity.mark(id), pool.clone());
             let fresh = |sent: &Sent| !whole && sent.version == version && sent.stale_at.is_none_or(|at| at > instant);
             let sent = before.remove(agent.name()).filter(fresh).unwrap_or_else(|| {
-                let glance = Glance::of(agent.peek().instance(), activity.rate(id, now), seconds_left(day));
-                let stale_at = (glance.rate != Rate::default()).then(|| instant + FADE);
+                let trend =
+                    Trend { own: self.rate(&agent, now), pool: pool_rate, seconds_to_midnight: seconds_left(day) };
+                let glance = Glance::of(agent.peek().instance(), trend);
+                let stale_at = (trend.own != Rate::default() || version.2.is_spending).then(|| instant + FADE);
                 agents.push(glance);
                 Sent { version, stale_at }
             });
@@ -82,6 +104,27 @@ impl Watcher {
         }
         agents.sort_by_cached_key(Glance::rank);
         FleetUpdate { schema_version: Version, whole, agents, removed: before.into_keys().collect() }
+    }
+
+    fn rate(&self, agent: &Agent, now: Timestamp) -> Rate {
+        let agent = agent.peek();
+        match agent.status().state {
+            State::Paused | State::Stopped | State::Failed => Rate::default(),
+            _ => self.fleet.shared.ledger.activity.rate(agent.id(), now),
+        }
+    }
+}
+
+impl PoolVersion {
+    fn of(agent: &Agent, rate: Rate) -> Self {
+        let Some(pool) = agent.peek().standing().pool else { return Self::default() };
+        let shared = pool.budget.filter(|budget| budget.shared);
+        Self {
+            summary: pool.budget.map(|budget| Gauge::of_pool(pool.name, budget, rate).summary),
+            hindrance: pool.hindrance.map(|error| error.message),
+            is_spending: rate != Rate::default(),
+            shared: shared.map(|it| u128::from(it.spent) * 1000 / u128::from(it.limit.value.max(1))),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `/metrics`, made from the fleet at each scrape.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use axum::{
     http::header,
@@ -35,6 +35,7 @@ use super::{
 /// Labels beside the agent's name, and the value.
 type Sample = (Vec<(&'static str, &'static str)>, f64);
 type Metric = (&'static str, MetricType, &'static str, fn(&Glance) -> Vec<Sample>);
+type LimitMetric = (&'static str, &'static str, fn(&watch::Gauge) -> f64);
 
 const METRICS: &[Metric] = &[
     ("agent_state", Gauge, "1 for the state that the agent is in", |agent| {
@@ -58,9 +59,13 @@ const METRICS: &[Metric] = &[
     ("spend_dollars", Counter, "Estimated spend", |agent| {
         plain(natural(Dimension::Dollars, agent.instance.usage.cumulative_dollars.unwrap_or_default().0))
     }),
-    ("budget_limit", Gauge, "A limit", |agent| limits(agent, |it| natural(it.limit.dimension, it.limit.value))),
-    ("budget_used", Gauge, "What is used of a limit", |agent| limits(agent, |it| natural(it.limit.dimension, it.used))),
-    ("budget_exhausted", Gauge, "1 while a limit is used up", |agent| limits(agent, |it| it.exhausted.into())),
+];
+
+/// Each is told of agents' own limits, and of pools.
+const LIMIT_METRICS: [LimitMetric; 3] = [
+    ("limit", "A limit", |it| natural(it.limit.dimension, it.limit.value)),
+    ("used", "What is used of a limit", |it| natural(it.limit.dimension, it.used)),
+    ("exhausted", "1 while a limit is used up", |it| it.exhausted.into()),
 ];
 
 fn plain(value: f64) -> Vec<Sample> {
@@ -76,9 +81,23 @@ fn natural(dimension: Dimension, amount: u64) -> f64 {
     amount as f64 / if dimension == Dimension::Dollars { 1e6 } else { 1.0 }
 }
 
-fn limits(agent: &Glance, value: fn(&watch::Gauge) -> f64) -> Vec<Sample> {
-    let labels = |limit: Limit| vec![("scope", limit.scope.as_str()), ("unit", limit.dimension.as_str())];
-    agent.limits.iter().map(|gauge| (labels(gauge.limit), value(gauge))).collect()
+/// `limits` come with the name of their holder, which goes under `label`.
+fn encode_limits(
+    encoder: &mut DescriptorEncoder,
+    prefix: &str,
+    label: &str,
+    limits: &[(&str, &watch::Gauge)],
+) -> fmt::Result {
+    for (name, help, value) in LIMIT_METRICS {
+        let name = format!("{prefix}_{name}");
+        let mut family = encoder.encode_descriptor(&name, help, None, Gauge)?;
+        for &(holder, gauge) in limits {
+            let Limit { scope, dimension, .. } = gauge.limit;
+            let labels = [(label, holder), ("scope", scope.as_str()), ("unit", dimension.as_str())];
+            ConstGauge::new(value(gauge)).encode(family.encode_family(&labels)?)?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Debug)]
@@ -105,7 +124,11 @@ impl Collector for Snapshot {
                 }
             }
         }
-        Ok(())
+        let limits = || agents.iter().flat_map(|agent| agent.limits.iter().map(|it| (&*agent.instance.name, it)));
+        let own: Vec<_> = limits().filter(|(_, it)| it.pool.is_none()).collect();
+        let pools: BTreeMap<_, _> = limits().filter_map(|(_, it)| Some((it.pool.as_ref()?.as_str(), it))).collect();
+        encode_limits(&mut encoder, "budget", "agent", &own)?;
+        encode_limits(&mut encoder, "pool", "pool", &Vec::from_iter(pools))
     }
 }
 

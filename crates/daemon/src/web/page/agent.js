@@ -56,7 +56,7 @@ function figures({ instance: { usage }, rate, limits }) {
     stat("All time", dollars(usage.cumulative_dollars), `${short(tokensOf(usage))} tokens`),
     stat("Spend rate", pace(rate), "Last 5 minutes"),
     limits[0]?.exhausted
-      ? stat("Until limit", left, "Raise the limit to go on", "bad")
+      ? stat("Until limit", left, `Raise the ${limits[0].pool ? "pool's " : ""}limit to go on`, "bad")
       : stat("Until limit", left, why),
   );
 }
@@ -64,7 +64,7 @@ function figures({ instance: { usage }, rate, limits }) {
 /** @param {Api<"Glance">} agent */
 function budgets(agent) {
   const { budget, pool } = agent.instance;
-  const onclick = () => editLimit(agent, agent.limits[0]);
+  const onclick = () => editLimit(agent);
   const inPlace = agent.limits.toSorted((a, b) => (a.key < b.key ? -1 : 1));
   return h(
     "section",

@@ -32,7 +32,7 @@ function byUrgency(a, b) {
 
 /** The bar beside it has a limit's figures. @param {Api<"Attention">} attention @param {Api<"Gauge">} [nearest] */
 function brief({ concern, reason }, nearest) {
-  if (concern === "at-limit" && nearest?.exhausted) return "Its limit is used up";
+  if (concern === "at-limit" && nearest?.exhausted) return `Its ${nearest.pool ? "pool" : "limit"} is used up`;
   return concern === "near-limit" ? "Close to a limit" : capital(reason);
 }
 

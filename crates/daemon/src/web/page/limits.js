@@ -11,24 +11,26 @@ const PERIODS = { daily: "per day", "per-run": "per run", cumulative: "in total"
 /** @param {Api<"Limit">} limit */
 export const inWords = ({ scope, dimension, limit }) => `${amount(dimension, limit)} ${PERIODS[scope]}`;
 
-/** @param {Api<"Limit"> & { used: number, percent: number }} gauge */
+/** @param {Api<"Limit"> & { used: number, percent: number, pool?: string | null }} gauge */
 export function bar(gauge) {
-  const { dimension, used, percent } = gauge;
+  const { dimension, used, percent, pool } = gauge;
   const tone = percent === 100 ? "bad" : percent >= 80 ? "warn" : "";
   const spent = dimension === "dollars" ? dollars(used) : short(used);
   const of = ` of ${inWords(gauge)}`;
-  const meter = { class: "track", role: "meter", "aria-label": spent + of, "aria-valuenow": percent };
+  const whose = pool ? `Pool ${pool}: ` : "";
+  const meter = { class: "track", role: "meter", "aria-label": whose + spent + of, "aria-valuenow": percent };
   return h(
     "div",
     `budget ${tone}`,
-    h("div", "caption", h("span", "", h("b", "", spent), of), h("span", "share", `${percent}%`)),
+    h("div", "caption", h("span", "", whose, h("b", "", spent), of), h("span", "share", `${percent}%`)),
     h("div", meter, h("div", { style: `width: ${percent}%` })),
   );
 }
 
-/** @param {Api<"Glance">} agent @param {Api<"Gauge">} [first] The limit to begin with. */
-export function editLimit(agent, first) {
+/** It begins with the nearest of the agent's own limits. @param {Api<"Glance">} agent */
+export function editLimit(agent) {
   const { name } = agent.instance;
+  const first = agent.limits.find((limit) => !limit.pool);
   const options = ["dollars", "tokens"].flatMap((unit) =>
     ["daily", "per-run", "cumulative"].map((scope) =>
       h("option", { value: `budget.${unit}.${scope.replace("-", "_")}` }, `${sentence(unit)} ${PERIODS[scope]}`),

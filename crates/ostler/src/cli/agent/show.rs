@@ -5,7 +5,13 @@ use ostler::{
     api::{Detail, Request},
     documents::{Fleet, FleetTotals, Instance, Version},
 };
-use ostler_core::{budget::Limit, money::Micros, pace::Rate, text::grouped, watch::Gauge};
+use ostler_core::{
+    budget::Limit,
+    money::Micros,
+    pool::PoolBudget,
+    text::grouped,
+    watch::{Gauge, Trend},
+};
 use serde::Serialize;
 
 use super::Which;
@@ -124,7 +130,7 @@ fn limits(agent: &Instance) -> Vec<(Limit, u64)> {
 
 fn nearest_limit(agent: &Instance) -> String {
     let otherwise = agent.pool.map_or("none".into(), |pool| format!("pool {pool}"));
-    Gauge::all(agent, Rate::default(), 0).into_iter().next().map_or(otherwise, |nearest| nearest.summary)
+    Gauge::all(agent, Trend::default()).into_iter().next().map_or(otherwise, |nearest| nearest.summary)
 }
 
 fn fleet_total(totals: &FleetTotals) -> String {
@@ -185,10 +191,13 @@ fn show(detail: &Detail) {
     fields.extend(limits(agent).iter().map(|(limit, left)| {
         ("Limit", format!("{}: {} left of {}", limit.key(), limit.show(*left), limit.show(limit.value)))
     }));
-    fields.push(
-        agent.budget.as_ref().map_or(("Limit", "none".into()), |it| ("At a limit", it.breach_action.to_string())),
-    );
-    fields.extend(agent.pool.map(|pool| ("Pool", format!("{pool}; see `ostler pool show {pool}`"))));
+    let none = ("Limit", if agent.pool.is_some() { "none of its own" } else { "none" }.into());
+    fields.push(agent.budget.as_ref().map_or(none, |it| ("At a limit", it.breach_action.to_string())));
+    let left = agent.pool_budget.map(|PoolBudget { limit, spent, .. }| {
+        format!(": {} left of {}", limit.show(limit.value.saturating_sub(spent)), limit.describe())
+    });
+    let left = left.unwrap_or_default();
+    fields.extend(agent.pool.map(|pool| ("Pool", format!("{pool}{left}; see `ostler pool show {pool}`"))));
     if let Some(context) = &agent.acp_context_usage {
         let [used, size] = [context.used, context.size].map(|tokens| tokens.map_or("?".into(), grouped));
         fields.push(("Context", format!("{used} of {size} tokens (the agent's own report; not billed)")));

@@ -93,7 +93,8 @@ impl Screen {
                 self.prompt = Some(Prompt::Confirm { question: "Restart", name, verb, done: "Restarted" });
             }
             'b' => {
-                let key = agent.limits.first().map_or("budget.dollars.daily", |nearest| &nearest.key);
+                let own = agent.limits.iter().find(|gauge| gauge.pool.is_none());
+                let key = own.map_or("budget.dollars.daily", |nearest| &nearest.key);
                 self.prompt = Some(Prompt::Limit { name, text: format!("{key}=") });
             }
             _ => {}
