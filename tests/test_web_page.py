@@ -226,10 +226,11 @@ def test_every_view_fits_a_phone(ostler, page):
     page.set_viewport_size({"width": 360, "height": 740})
     tabs = {"logs": ".line", "spend": ".block", "events": "td", "config": "td code", "callers": "pre"}
     views = {"": ".budget.warn", "spend": ".block"} | {f"agents/{name}/{tab}": part for tab, part in tabs.items()}
+    boxes = page.locator("html, .card, td[data-label]")
     for view, part in views.items():
         page.visit(view)
         expect(page.locator(part).first).to_be_visible()
-        widths = page.locator("html, .card").evaluate_all("all => all.map(it => it.scrollWidth - it.clientWidth)")
+        widths = boxes.evaluate_all("all => all.map(it => it.scrollWidth - it.clientWidth)")
         assert max(widths) == 0, view
 
 
