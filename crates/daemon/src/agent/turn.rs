@@ -82,6 +82,11 @@ impl Agent {
                 .error(format!("'{}' has a budget, but training is billed to its own run", self.name()));
             return Err(error.hint("set trainer.budget.usd or trainer.budget.tokens"));
         }
+        if let Some(pool) = self.peek().pool().filter(|&pool| payer.peek().pool() != Some(pool)) {
+            let error =
+                ErrorKind::Usage.error(format!("'{}' is in the pool '{pool}', and the run is not", self.name()));
+            return Err(error.hint("the same command resumes the run in that pool"));
+        }
         payer.peek().check_can_take_turn()?;
         let key = format!("rollout-{}", self.peek().shared.new_id());
         let seat = Seat { inherited: env, ..payer.lock().seat(Some((key.into(), Visit::Rollout(workspace))))? };
