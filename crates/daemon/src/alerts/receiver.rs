@@ -42,8 +42,8 @@ impl Address {
             }
             Receiver::Command(words) => {
                 let exec = words.first().map_or("", String::as_str);
-                let path = env.value("PATH").filter(|_| !exec.contains('/')).unwrap_or_default();
-                if !std::env::split_paths(path).any(|folder| cwd.join(folder).join(exec).is_file()) {
+                let program = if exec.contains('/') { cwd.join(exec) } else { exec.into() };
+                if ostler_process::sandbox::find_program(program, &env).is_none() {
                     let error = ErrorKind::Usage.error(format!("the program '{}' was not found", excerpt(exec)));
                     return Err(error.hint("give the program and each argument as words of their own, after --"));
                 }

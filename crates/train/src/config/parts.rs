@@ -177,10 +177,7 @@ impl Reader<'_> {
             }
         }
         let program = words.first().ok_or_else(|| node.problem("the command is empty"))?;
-        let path = self.env.value("PATH").unwrap_or_default();
-        if !Path::new(program).is_absolute()
-            && !std::env::split_paths(path).any(|folder| folder.join(program).is_file())
-        {
+        if !Path::new(program).is_absolute() && ostler_process::sandbox::find_program(program, self.env).is_none() {
             return Err(node.problem(format!("there is no program '{program}' on PATH")));
         }
         Ok(words)
