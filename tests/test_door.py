@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import os
-import re
 import signal
 import socket
 import ssl
@@ -12,7 +11,7 @@ import subprocess
 
 import pytest
 from support.door import CARD, P256, Door, events, free_port, message, reply, request, state
-from support.driver import BINARY, ROOT, process_state, until
+from support.driver import ROOT, process_state, until
 
 pytest_plugins = ["support.door"]
 
@@ -214,12 +213,3 @@ def test_two_agents_have_doors_and_peers_of_their_own(ostler, witness, alice):
     other = Door(ostler, "b").start()
     alice.door = other
     assert "access denied" in curl_ask(alice, "hello").stderr
-
-
-def test_the_guide_s_commands_run_in_order(ostler):
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/door.md").read_text(), re.DOTALL))
-    env = ostler.env | {"PATH": f"{BINARY.parent}:{ostler.env['PATH']}"}
-    command = ["sh", "-ec", script.replace("7443", str(free_port()))]
-    done = subprocess.run(command, env=env, cwd=ostler.folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    assert '"text":"HELLO"' in done.stdout and "GOOD MORNING\n" in done.stdout

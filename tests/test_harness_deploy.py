@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
 import shutil
-import subprocess
 import tomllib
 
 import pytest
-from support.driver import BINARY, ROOT
+from support.driver import BINARY
 from support.harness_folders import PYTHON, Client, edit, make, skill, snapshot, write
 
 HOSTS = ["codex", "claude-code", "gemini", "opencode"]
@@ -273,13 +271,3 @@ def test_notes_say_what_would_keep_a_host_from_using_the_harness(ostler, harness
     project = write(ostler.folder / "project", {"AGENTS.md": "Ours.\n"})
     notes = deploy(ostler, harness, project, env={"PATH": os.environ["PATH"]}).stderr
     assert "Codex reads only 32,768" in notes and "@AGENTS.md" in notes and f"hosts will start {BINARY}" in notes
-
-
-def test_the_manual_s_commands_and_manifest_work(ostler, harness):
-    page = (ROOT / "docs/harnesses.md").read_text()
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    subprocess.run(["sh", "-ec", script], env=ostler.env, cwd=ostler.folder, capture_output=True, check=True)
-    folder = write(
-        ostler.folder / "demo/harness", {"adapter.yaml": re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0]}
-    )
-    assert "1 skill, 1 role, 1 tool" in ostler("harness", "check", folder).stdout

@@ -9,8 +9,9 @@ import yaml
 from support import engines
 from support.adapters import edit
 from support.agents import ECHO, IDLE, RATES
+from support.door import free_port
 from support.driver import until, usage_line
-from support.kube import Pod, api_server, free_port, one, render
+from support.kube import Pod, api_server, one, render
 from support.metered import IDLE as DUMPS_ENV
 from support.metered import OBSERVED, Caller
 

@@ -1,12 +1,10 @@
 import csv
 import datetime
 import io
-import json
 import sqlite3
 
 import pytest
 from support.agents import ECHO, RATES, spend
-from test_docs import run, shell_blocks
 
 pytest_plugins = ["support.metered"]
 
@@ -105,11 +103,6 @@ def test_nothing_spent_and_bad_questions_are_explained(ostler):
     assert "is after" in ostler("report", "--from", "2027-02-01", "--to", "2027-01-01", code=2).stderr
     assert "2027-01-02" in ostler("report", "--from", "1/2/27", code=2).stderr
     ostler("report", "--agent", "nobody", code=3)
-
-
-def test_the_commands_of_the_guide_run(ostler):
-    run(ostler, "".join(shell_blocks("docs/watching.md")))
-    assert json.loads((ostler.folder / "alerts.jsonl").read_text())["kind"] == "test"
 
 
 def test_only_the_cluster_has_nodes(ostler):

@@ -1,14 +1,13 @@
 """The HTTP API and the metrics. `Web` checks each answer against the OpenAPI document."""
 
 import json
-import re
 import shlex
 import subprocess
 from pathlib import Path
 
 import openapi_spec_validator
 from support import engines
-from support.driver import BINARY, ROOT, until, usage_line
+from support.driver import until, usage_line
 from support.web import HOSTILE, Web, register_acp
 
 pytest_plugins = ["support.web", "support.metered"]
@@ -209,14 +208,3 @@ def test_promtool_accepts_the_metrics_and_they_are_the_ledger_s(ostler):
         'ostler_budget_exhausted{a,scope="daily",unit="dollars"}': 1,
     }
     assert expected.items() <= scrape().items()
-
-
-def test_the_manual_s_commands_and_scrape_config_work(ostler):
-    manual = (ROOT / "docs/web.md").read_text()
-    script = next(block for block in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) if "curl" in block)
-    env = ostler.env | {"PATH": f"{BINARY.parent}:{ostler.env['PATH']}"}
-    subprocess.run(["sh", "-ec", script], env=env, cwd=ostler.folder, check=True)
-    assert (ostler.show("mine")["state"], ostler.show("mine")["budget"]["daily_limit"]) == ("running", 50_000)
-    (ostler.folder / "ostler.token").write_text(ostler.json("ui", "--read-only")["token"])
-    (ostler.folder / "prometheus.yml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
-    subprocess.run(["promtool", "check", "config", ostler.folder / "prometheus.yml"], check=True)

@@ -4,9 +4,7 @@ Tests import this before they load it as a plugin, hence: PYTEST_DONT_REWRITE
 """
 
 import itertools
-import os
 import select
-import signal
 import socket
 import socketserver
 import threading
@@ -14,7 +12,8 @@ import threading
 import pytest
 import trustme
 
-from support.driver import Ostler, process_state, until
+from support.agents import kill_service
+from support.driver import Ostler
 from support.metered import IDLE, OBSERVED, Metered
 from support.postgres import Postgres
 
@@ -75,10 +74,7 @@ class Node(Ostler):
 
     def kill(self):
         """Kills the daemon and its launcher, so that nothing brings them back until the next command."""
-        pids = [self.daemon()[key] for key in ("launcher_pid", "pid")]
-        for sent, pid in itertools.product([signal.SIGSTOP, signal.SIGKILL], pids):
-            os.kill(pid, sent)
-        until(lambda: not any(map(process_state, pids)))
+        kill_service(self)
 
     def close(self):
         self.link.state = "refusing"

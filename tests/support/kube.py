@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import shutil
-import socket
 import ssl
 import subprocess
 import urllib.error
@@ -15,15 +14,11 @@ from pathlib import Path
 import trustme
 import yaml
 
+from support.door import free_port
 from support.driver import BINARY, until
 from support.machine import Machine
 
 PATHS = {"StatefulSet": "apis/apps/v1", "ConfigMap": "api/v1", "Service": "api/v1", "Pod": "api/v1"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def render(ostler, *args):

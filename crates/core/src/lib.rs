@@ -1,4 +1,4 @@
-//! Ostler's vocabulary and rules. Nothing here does I/O or reads the clock.
+//! Ostler's vocabulary and rules. Nothing here does I/O.
 
 pub mod alert;
 pub mod api;

@@ -6,7 +6,7 @@ use ostler::{
 };
 use ostler_core::Context;
 
-use super::output;
+use super::{output, setting};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,10 +30,6 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 pub fn run(command: Command) -> Result<()> {

@@ -157,3 +157,7 @@ fn run(command: Command) -> Result<()> {
 fn own_env() -> Env {
     std::env::vars_os().collect()
 }
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}

@@ -7,7 +7,7 @@ use std::{
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, Width, presets};
 use ostler::Error;
-use ostler_core::text::printable;
+use ostler_core::{money::Micros, text::printable};
 use serde::Serialize;
 
 macro_rules! say {
@@ -97,4 +97,8 @@ pub fn table<'a>(headings: impl AsRef<[&'a str]>, rows: impl IntoIterator<Item =
 /// Labels and values in two columns, never wrapped, so that a path can be copied.
 pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) {
     line(&fields.into_iter().map(|(label, value)| format!("{label:<13} {value}")).collect::<Vec<_>>().join("\n"));
+}
+
+pub fn cost(dollars: Option<Micros>, lacks_some_tokens: bool) -> String {
+    dollars.map_or("unpriced".into(), |dollars| format!("{dollars}{}", if lacks_some_tokens { "+" } else { "" }))
 }

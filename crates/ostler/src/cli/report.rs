@@ -64,8 +64,7 @@ fn table(report: &SpendReport, range: &str) {
         return output::note(format_args!("no spend {range}; `ostler run -- COMMAND` meters any program"));
     }
     let figures = |row: &ReportRow| {
-        let partly = if row.unpriced_tokens > 0 { "+" } else { "" };
-        let cost = row.dollars.map_or("unpriced".into(), |dollars| format!("{dollars}{partly}"));
+        let cost = output::cost(row.dollars, row.unpriced_tokens > 0);
         [row.records, row.input_tokens, row.cached_tokens, row.output_tokens].map(grouped).into_iter().chain([cost])
     };
     let label = |row: &ReportRow, group| match (row.label(group), group) {

@@ -7,7 +7,7 @@ use ostler::{
 use ostler_core::{money::Micros, text::grouped, usage::Totals};
 use ostler_process::{foreground, protocol::Exit};
 
-use super::{metered::Metered, output, own_env};
+use super::{metered::Metered, output, own_env, setting};
 
 /// Run any command in the foreground, metered and held to a budget
 ///
@@ -34,10 +34,6 @@ pub struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 pub fn run(client: &Client, args: Args) -> Result<()> {
@@ -90,11 +86,8 @@ pub fn run(client: &Client, args: Args) -> Result<()> {
 }
 
 fn cost(totals: &Totals) -> String {
-    match totals.unpriced {
-        0 => Micros::from_nanos(totals.nanos).to_string(),
-        unpriced if unpriced == totals.tokens() => "unpriced".into(),
-        _ => format!("{}+", Micros::from_nanos(totals.nanos)),
-    }
+    let is_priced = totals.unpriced == 0 || totals.unpriced != totals.tokens();
+    output::cost(is_priced.then(|| Micros::from_nanos(totals.nanos)), totals.unpriced > 0)
 }
 
 fn print_receipt(name: &Name, receipt: &Receipt) {

@@ -117,10 +117,9 @@ pub fn state(agent: &Instance) -> String {
 }
 
 pub fn cost(agent: &Instance, dollars: Option<Micros>) -> String {
-    match dollars.filter(|_| agent.usage_gap.is_none()) {
-        Some(dollars) => format!("{dollars}{}", if agent.usage.unpriced_tokens.is_some() { "+" } else { "" }),
-        None if agent.usage.unpriced_tokens.is_some() => "unpriced".into(),
-        None => "—".into(),
+    match (dollars.filter(|_| agent.usage_gap.is_none()), agent.usage.unpriced_tokens) {
+        (None, None) => "—".into(),
+        (dollars, unpriced) => output::cost(dollars, unpriced.is_some()),
     }
 }
 

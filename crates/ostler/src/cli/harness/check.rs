@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use ostler::{Error, ErrorKind, Result};
 use ostler_harness::{Harness, MANIFEST, code::Setting};
+use ostler_train::counted;
 use serde_json::json;
 
 use crate::cli::{output, own_env, training};
@@ -61,8 +62,4 @@ fn check(folder: &Path, json: bool) -> Result<()> {
     } else {
         Err(Error::failed(format!("{} has {}", folder.display(), counted(count, "problem"))))
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
