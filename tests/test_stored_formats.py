@@ -17,7 +17,7 @@ def test_ledger_1_as_a_power_cut_left_it_with_a_call_in_flight(ostler):
     assert [(call["outcome"], call["output_tokens"]) for call in calls] == [("ok", 20), ("ok", 20), ("lost", 100)]
     assert (ostler.tokens("calls"), ostler.tokens("lines")) == ((50, 140, 0), (100, 20, 0))
     assert ostler.show("lines")["usage"]["cumulative_dollars"] == 600
-    assert "budget.tokens.cumulative" in ostler("agent", "start", "lines", code=4).stderr
+    assert [(used["limit"], used["observed"]) for used in ostler.show("lines")["budget"]["exhausted"]] == [(100, 120)]
     assert ostler.log("lines", "agent-out") == [
         'KTESIO_USAGE {"sequence": 1, "input_tokens": 100, "output_tokens": 20}'
     ]

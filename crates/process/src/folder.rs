@@ -47,11 +47,12 @@ impl Folder {
         }
     }
 
-    /// The folder that holds the path, and its last part.
-    fn enter<'a>(&self, path: &'a str, create: bool) -> io::Result<(OwnedFd, &'a str)> {
+    /// The folder that holds the path, and its last part. With `create`, missing folders are made to suit those rights.
+    fn enter<'a>(&self, path: &'a str, create: Option<Rights>) -> io::Result<(OwnedFd, &'a str)> {
         let mut steps = path.split('/');
         let name = steps.next_back().unwrap_or_default();
-        let step = |folder: OwnedFd, step| match create.then(|| fs::mkdirat(&folder, step, Mode::from(0o777))) {
+        let mode = create.map(|rights| Mode::from(if rights == Rights::Private { 0o700 } else { 0o777 }));
+        let step = |folder: OwnedFd, step| match mode.map(|mode| fs::mkdirat(&folder, step, mode)) {
             None | Some(Ok(()) | Err(Errno::EXIST)) => {
                 fs::openat(&folder, step, FOLDER | OFlags::NOFOLLOW, Mode::empty())
             }
@@ -62,7 +63,7 @@ impl Folder {
 
     /// A plain file's bytes, and whether it is executable. One of over `most` bytes is `FileTooLarge`.
     pub fn read(&self, path: &str, most: u64) -> io::Result<(Vec<u8>, bool)> {
-        let (folder, name) = self.enter(path, false)?;
+        let (folder, name) = self.enter(path, None)?;
         if FileType::from_raw_mode(fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode)
             != FileType::RegularFile
         {
@@ -85,7 +86,7 @@ impl Folder {
     /// Replaces the file whole or not at all, and makes the folders on the way. Only one writer may be at work.
     pub fn replace(&self, path: &str, content: &[u8], rights: Rights) -> io::Result<()> {
         const DRAFT: &str = ".ostler-draft~";
-        let (folder, name) = self.enter(path, true)?;
+        let (folder, name) = self.enter(path, Some(rights))?;
         let discard = || _ = fs::unlinkat(&folder, DRAFT, AtFlags::empty());
         let old = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| rights == Rights::Kept);
         let write = || {
@@ -111,19 +112,19 @@ impl Folder {
 
     /// Opens or creates a private file, to read and append.
     pub fn append(&self, path: &str) -> io::Result<File> {
-        let (folder, name) = self.enter(path, true)?;
+        let (folder, name) = self.enter(path, Some(Rights::Private))?;
         let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
         Ok(fs::openat(&folder, name, flags | OFlags::CLOEXEC, Mode::from(0o600))?.into())
     }
 
     /// Makes a folder, and those on the way.
     pub fn create(&self, path: &str) -> io::Result<()> {
-        self.enter(&format!("{path}/"), true).map(drop)
+        self.enter(&format!("{path}/"), Some(Rights::Plain)).map(drop)
     }
 
     /// Removes a file, if it is there.
     pub fn remove(&self, path: &str) -> io::Result<()> {
-        match self.enter(path, false).and_then(|(folder, name)| Ok(fs::unlinkat(folder, name, AtFlags::empty())?)) {
+        match self.enter(path, None).and_then(|(folder, name)| Ok(fs::unlinkat(folder, name, AtFlags::empty())?)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed,
         }
@@ -131,6 +132,6 @@ impl Folder {
 
     /// Removes a folder, if it is one and is empty.
     pub fn prune(&self, path: &str) {
-        let _ = self.enter(path, false).map(|(folder, name)| fs::unlinkat(folder, name, AtFlags::REMOVEDIR));
+        let _ = self.enter(path, None).map(|(folder, name)| fs::unlinkat(folder, name, AtFlags::REMOVEDIR));
     }
 }
