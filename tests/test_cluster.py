@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import shutil
 import threading
 import time
@@ -202,8 +203,9 @@ def test_usage_lines_pause_their_agent_when_it_is_cut_off_or_the_pool_is_used_up
     assert node.show("a")["state"] == "paused"
     other("pool", "set", "team", "--dollars", 4)
     until(lambda: not is_frozen(pid))
-    spend(node, "a", 2, 1)
-    until(lambda: "n0" in other.leases())
+    # Just after a pool was used up, a node is lent only what it needs at that moment.
+    sequence = itertools.count(2)
+    until(lambda: spend(node, "a", next(sequence), 1) or other.leases().get("n0", 0) > 1000)
     other("pool", "set", "team", "--dollars", 1)
     until(lambda: is_frozen(pid))
 
