@@ -260,3 +260,10 @@ def test_a_killed_keeper_leaves_nothing_in_its_sandbox(box):
     assert Path(f"/proc/{keeper}/comm").read_text() == "ostler-keeper\n" and running(name)
     os.kill(int(keeper), signal.SIGKILL)
     until(lambda: not running(name))
+
+
+def test_the_ca_roots_that_the_environment_names_are_shown_and_nothing_beside_them(box):
+    roots, key = box.write("tls/roots.pem", "roots"), box.write("tls/key.pem")
+    box.env["SSL_CERT_FILE"] = str(roots)
+    box.engine()
+    box.check({"Path(os.environ['SSL_CERT_FILE']).read_text()": "roots", change(roots): "EROFS", read(key): "ENOENT"})

@@ -132,6 +132,9 @@ pub fn start(
     }
     let others = sandbox.programs.iter().map(|other| locate(other, program, &view));
     let programs = others.collect::<Result<Vec<_>, _>>()?;
+    // Python's HTTP clients fail at once if the file of CA roots that they are told of is missing.
+    let roots = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].into_iter().filter_map(|name| program.env.value(name));
+    roots.map(Path::new).filter(|file| file.is_absolute() && file.is_file()).for_each(|file| view.offer(file));
     needs::show_base_pythons(&mut view, &sandbox.read, &program.env);
     needs::show(&mut view, [&programs[..], std::slice::from_ref(&exec)].concat(), &program.env);
     let listed = sandbox.commands.as_ref().map(|lines| show_commands(lines, program, &mut view)).transpose()?;
