@@ -11,6 +11,7 @@ pub mod engine;
 mod env;
 mod error;
 pub mod event;
+pub mod json;
 pub mod lifecycle;
 pub mod manifest;
 pub mod money;

@@ -1,4 +1,4 @@
-//! Wording shared by messages and tables.
+//! Text as people save it, and wording shared by messages and tables.
 
 use std::borrow::Cow;
 
@@ -49,6 +49,20 @@ macro_rules! words {
             }
         }
     };
+}
+
+pub const BOM: &str = "\u{feff}";
+
+pub fn line_at(bytes: &[u8], offset: usize) -> u64 {
+    bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() as u64 + 1
+}
+
+/// The bytes as they are, or the line at which they stop being UTF-8 and what to say of it.
+pub fn utf8(bytes: &[u8]) -> Result<&str, (u64, &'static str)> {
+    str::from_utf8(bytes).map_err(|error| match bytes {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => (1, "is UTF-16; save it as UTF-8"),
+        _ => (line_at(bytes, error.valid_up_to()), "is not UTF-8; save it as UTF-8"),
+    })
 }
 
 /// The candidate that `given` is most likely a misspelling of.

@@ -18,7 +18,7 @@ pub(crate) fn run(code: &Code, runner: &Runner, candidate: &Path) -> Result<Vec<
     let result = match code {
         Code::Python { .. } => runner.call(code, &request).map_err(crashed)?,
         Code::Command(_) => match runner.text(code, &request) {
-            Ok(out) if out.trim_start().starts_with(['[', '{']) => serde_json::from_str(&out).unwrap_or_default(),
+            Ok(out) if out.trim_start().starts_with(['[', '{']) => ostler_core::json::parse(&out).unwrap_or_default(),
             Ok(_) => return Ok(Vec::new()),
             Err(failure) => refusal(&failure).ok_or_else(|| crashed(failure))?,
         },
@@ -38,7 +38,7 @@ pub(crate) fn run(code: &Code, runner: &Runner, candidate: &Path) -> Result<Vec<
 fn refusal(failure: &Failure) -> Option<Value> {
     let Cause::Exited(Exit::Code(1), out) = &failure.cause else { return None };
     let lines = || out.lines().filter(|line| !line.trim().is_empty()).collect();
-    let said = serde_json::from_str(out).unwrap_or_else(|_| lines());
+    let said = ostler_core::json::parse(out).unwrap_or_else(|_| lines());
     findings(&said).is_some_and(|found| !found.is_empty()).then_some(said)
 }
 

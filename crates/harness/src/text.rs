@@ -1,25 +1,17 @@
 //! Text files as people save them.
 
-use crate::{Problem, Problems, yaml::Node};
+pub use ostler_core::text::{BOM, line_at};
 
-pub const BOM: &str = "\u{feff}";
+use crate::{Problem, Problems, yaml::Node};
 
 /// The bytes as they are, if they are UTF-8.
 pub fn utf8<'a>(path: &str, bytes: &'a [u8]) -> Result<&'a str, Problem> {
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err(Problem::new(path, "is UTF-16; save it as UTF-8").at(1));
-    }
-    str::from_utf8(bytes)
-        .map_err(|error| Problem::new(path, "is not UTF-8; save it as UTF-8").at(line_at(bytes, error.valid_up_to())))
+    ostler_core::text::utf8(bytes).map_err(|(line, why)| Problem::new(path, why).at(line))
 }
 
 /// The text with no byte order mark, and LF for line ends.
 pub fn decode(path: &str, bytes: &[u8]) -> Result<String, Problem> {
     Ok(utf8(path, bytes)?.trim_start_matches(BOM).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-pub fn line_at(bytes: &[u8], offset: usize) -> u64 {
-    bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() as u64 + 1
 }
 
 /// The YAML between two `---` lines atop a Markdown file, and the text below.

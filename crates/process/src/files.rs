@@ -3,12 +3,13 @@
 use std::{
     fs::{DirBuilder, Permissions},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt as _, PermissionsExt},
     path::Path,
 };
 
 use fs_err::{File, OpenOptions, os::unix::fs::OpenOptionsExt};
 use memmap2::MmapMut;
+use ostler_core::text;
 
 pub fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
@@ -49,16 +50,39 @@ pub fn append(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).custom_flags(flags).open(path)
 }
 
-/// Reads a regular file of at most `limit` bytes.
-pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    let mut file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() > limit {
-        return Err(io::Error::other(format!("{} is not a file of at most {limit} bytes", path.display())));
+/// Reads a plain file of at most `limit` bytes. The error does not name the file.
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = std::fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    match file.metadata()? {
+        metadata if !metadata.is_file() => Err(io::Error::other("is not a plain file")),
+        metadata if metadata.len() > limit => Err(too_large(limit)),
+        _ => read_whole(file, limit),
     }
-    let mut text = String::new();
-    file.file_mut().read_to_string(&mut text).map_err(naming(path))?;
-    Ok(text)
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("is larger than {} bytes", text::grouped(limit)))
+}
+
+fn read_whole(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit { Err(too_large(limit)) } else { Ok(bytes) }
+}
+
+/// As [`read`], for UTF-8. A byte order mark is dropped, and the error names the file.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    decode(path, read(path, limit))
+}
+
+/// As [`read_text`], for standard input. Line ends at its end are dropped too.
+pub fn read_input(limit: u64) -> io::Result<String> {
+    let text = decode("standard input".as_ref(), read_whole(io::stdin(), limit))?;
+    Ok(text.trim_end_matches(['\r', '\n']).into())
+}
+
+fn decode(name: &Path, bytes: io::Result<Vec<u8>>) -> io::Result<String> {
+    let placed = |(line, why)| io::Error::new(io::ErrorKind::InvalidData, format!("{}:{line}: {why}", name.display()));
+    Ok(text::utf8(&bytes.map_err(naming(name))?).map_err(placed)?.trim_start_matches(text::BOM).into())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -59,7 +59,7 @@ pub fn matches(rule: &Rule, task: &Task, reply: &str) -> Result<Mark, String> {
             let below =
                 |value: Value, part: &str| value.get(part).or_else(|| value.get(part.parse::<usize>().ok()?)).cloned();
             let found = json_in(reply).and_then(|whole| parts.try_fold(whole, below));
-            let is_same = |found: Value| match (&found, &task.fields[name]) {
+            let is_same = |found: Value| match (&found, &task.fields()[name]) {
                 (Value::String(found), Value::String(expected)) => fold(found) == fold(expected),
                 (Value::Number(found), Value::Number(expected)) if found.is_f64() || expected.is_f64() => {
                     found.as_f64() == expected.as_f64()

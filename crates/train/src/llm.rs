@@ -65,7 +65,7 @@ impl Llm {
                 Err(ureq::Error::Timeout(_)) => return Ok(Err(format!("no reply within {} s", limit.as_secs()))),
                 Err(error) => (format!("the model call failed: {error}"), None),
                 Ok(Answer { status, wait, body }) => {
-                    let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
+                    let body = ostler_core::json::parse(&body).unwrap_or(Value::String(body));
                     match status {
                         200..300 => return Ok(reply(&body).ok_or_else(|| self.describe(status, &body))),
                         400 | 413 | 422 => return Ok(Err(self.describe(status, &body))),

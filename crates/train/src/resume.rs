@@ -83,8 +83,7 @@ pub fn fingerprint(setup: &Setup) -> BTreeMap<String, String> {
             script.into_iter().flat_map(Script::files).filter(|file| file.starts_with(&config.base) || is_python(file));
         files.map(|file| store::hash(std::fs::read(file).unwrap_or_default())).collect::<String>()
     };
-    let fields =
-        |split: &[usize]| split.iter().map(|&it| Value::from(tasks.all[it].fields.clone()).to_string()).collect();
+    let fields = |split: &[usize]| split.iter().map(|&it| Value::from(tasks.all[it].fields()).to_string()).collect();
     let splits: [String; 4] = [&tasks.train, &tasks.val, &tasks.test, &tasks.protected].map(|split| fields(split));
     let named = [
         ("the template", setup.template.tree.hash() + &setup.start.hash()),

@@ -2,26 +2,35 @@
 
 use std::{collections::HashMap, path::Path};
 
-use ostler_core::text::excerpt;
+use ostler_core::text::{BOM, excerpt, grouped};
 use ostler_harness::{Problem, Problems, text};
+use ostler_process::files;
 use serde_json::{Map, Value};
 
 use crate::config::{Data, Ids};
 
 const LARGEST_FILE: u64 = 512 << 20;
+const MOST_LINES: usize = 1_000_000;
+const LONGEST_LINE: usize = 16 << 20;
 /// One mistake is often on every line.
 const MOST_PROBLEMS: usize = 20;
 
 pub struct Task {
     pub id: String,
     pub line: u64,
-    pub fields: Map<String, Value>,
+    is_protected: bool,
+    /// An object. Parsed, it can take forty times the room.
+    json: Box<str>,
 }
 
 impl Task {
+    pub fn fields(&self) -> Map<String, Value> {
+        serde_json::from_str(&self.json).expect("it was parsed when the file was read")
+    }
+
     /// A field that is not a string comes as JSON.
     pub fn text(&self, field: &str) -> Option<String> {
-        self.fields.get(field).filter(|value| !value.is_null()).map(as_text)
+        self.fields().get(field).filter(|value| !value.is_null()).map(as_text)
     }
 }
 
@@ -42,17 +51,23 @@ pub struct Tasks {
 /// The file's name for messages, and its text.
 fn read(path: &Path) -> Result<(String, String), Problem> {
     let name = path.display().to_string();
-    let unreadable = |error| Problem::new(&name, format!("cannot be read: {error}"));
-    let metadata = std::fs::metadata(path).map_err(unreadable)?;
-    if !metadata.is_file() || metadata.len() > LARGEST_FILE {
-        return Err(Problem::new(&name, format!("is not a file of at most {} MiB", LARGEST_FILE >> 20)));
+    let bytes = files::read(path, LARGEST_FILE).map_err(|error| Problem::new(&name, error))?;
+    let text = text::utf8(&name, &bytes)?;
+    for (count, (line, text)) in filled_lines(text).enumerate() {
+        if count == MOST_LINES {
+            return Err(Problem::new(&name, format!("has more than {} tasks", grouped(MOST_LINES as u64))).at(line));
+        }
+        if text.len() > LONGEST_LINE {
+            return Err(Problem::new(&name, format!("the line is over {} MiB", LONGEST_LINE >> 20)).at(line));
+        }
     }
-    let text = text::decode(&name, &std::fs::read(path).map_err(unreadable)?)?;
-    Ok((name, text))
+    Ok((name, String::from_utf8(bytes).expect("it is UTF-8")))
 }
 
+/// Files that were joined have a byte order mark where each began.
 fn filled_lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
-    (1..).zip(text.split(['\n', '\r']).map(str::trim)).filter(|(_, line)| !line.is_empty())
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim_start_matches(BOM).trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
 fn parse(line: u64, text: &str) -> Result<Task, String> {
@@ -65,7 +80,7 @@ fn parse(line: u64, text: &str) -> Result<Task, String> {
     if fields.get(PROTECTED).is_some_and(|mark| !mark.is_boolean()) {
         return Err(format!("`{PROTECTED}` must be true or false"));
     }
-    Ok(Task { id, line, fields })
+    Ok(Task { id, line, is_protected: fields.get(PROTECTED) == Some(&Value::Bool(true)), json: text.into() })
 }
 
 const PROTECTED: &str = "must_not_regress";
@@ -111,7 +126,7 @@ impl Tasks {
                 resolve(ids, &places, claim, problems)
             });
         let mut protected = resolve(&data.must_not_regress, &places, |_| Ok(()), problems);
-        protected.extend((0..all.len()).filter(|&place| all[place].fields.get(PROTECTED) == Some(&Value::Bool(true))));
+        protected.extend((0..all.len()).filter(|&place| all[place].is_protected));
         protected.sort_unstable();
         protected.dedup();
         for (place, task) in all.iter().enumerate() {

@@ -9,7 +9,7 @@ use toml::{
 
 use crate::{
     Error, Result,
-    text::{excerpt, nearest},
+    text::{excerpt, line_at, nearest},
 };
 
 #[derive(Clone)]
@@ -22,8 +22,7 @@ pub struct Node<'a> {
 }
 
 fn located(file: &str, text: &str, offset: usize, problem: impl Display) -> Error {
-    let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-    Error::failed(format!("{file}:{line}: {problem}"))
+    Error::failed(format!("{file}:{}: {problem}", line_at(text.as_bytes(), offset)))
 }
 
 /// A pasted space that only looks like one cannot be seen in an editor, so it is named.
@@ -38,6 +37,8 @@ fn syntax_error(file: &str, text: &str, error: &toml::de::Error) -> Error {
 impl<'a> Node<'a> {
     /// Parses `text` and hands its root to `read`. A syntax error does not quote the text.
     pub fn read<T>(file: &str, text: &str, read: impl FnOnce(Node<'_>) -> Result<T>) -> Result<T> {
+        // The parser would keep each CR in a string of many lines, such as a script.
+        let text = &text.replace("\r\n", "\n");
         let root = DeTable::parse(text).map_err(|error| syntax_error(file, text, &error))?;
         read(Node { file, text, key: String::new(), offset: 0, value: &DeValue::Table(root.into_inner()) })
     }

@@ -141,7 +141,7 @@ impl Runner {
     pub fn call(&self, code: &Code, request: &Request) -> Result<Value, Failure> {
         match code {
             Code::Python { .. } => self.python(code, request, false),
-            Code::Command(_) => serde_json::from_str(self.text(code, request)?.trim_start_matches(crate::text::BOM))
+            Code::Command(_) => ostler_core::json::parse(self.text(code, request)?)
                 .map_err(|error| Failure::new(Cause::BadResult, format!("{code} did not print JSON: {error}"))),
         }
     }
@@ -197,7 +197,7 @@ impl Runner {
             None => self.finish(code, self.python_job(&request))?,
         };
         let unread = |error| Failure::new(Cause::BadResult, format!("{code} gave no result that can be read: {error}"));
-        serde_json::from_str::<Result<Value, Problem>>(&reply)
+        ostler_core::json::parse::<Result<Value, Problem>>(&reply)
             .map_err(unread)?
             .map_err(|raised| Failure::new(Cause::Raised(raised.line.map(|line| (raised.path, line))), raised.problem))
     }

@@ -1,9 +1,10 @@
 //! Reading a message and showing a reply.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 
-use ostler::Result;
+use ostler::{ErrorKind, Result};
 use ostler_core::{Context, text::printable, turn::LARGEST_MESSAGE};
+use ostler_process::files;
 
 use super::output;
 
@@ -12,8 +13,12 @@ pub fn message(argument: &str) -> Result<String> {
     if argument != "-" {
         return Ok(argument.into());
     }
-    let text = io::read_to_string(io::stdin().take(LARGEST_MESSAGE as u64 + 1)).cannot("read the message")?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+    match files::read_input((LARGEST_MESSAGE + "\u{feff}\r\n".len()) as u64) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            Err(ErrorKind::Usage.error(format!("the message is over {} MB", LARGEST_MESSAGE >> 20)))
+        }
+        read => read.cannot("read the message"),
+    }
 }
 
 #[derive(Default)]

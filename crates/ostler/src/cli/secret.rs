@@ -1,4 +1,4 @@
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 
 use ostler::{Client, Result};
 use ostler_core::Context;
@@ -55,6 +55,5 @@ fn read_value() -> io::Result<String> {
     if io::stdin().is_terminal() {
         return rpassword::prompt_password("Value: ");
     }
-    let value = io::read_to_string(io::stdin().take(1 << 20))?;
-    Ok(value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+    ostler_process::files::read_input(1 << 20)
 }

@@ -45,7 +45,7 @@ fn limits(rule: &Learnable) -> String {
 }
 
 fn case(&(task, rollout): &Case) -> String {
-    let mut rest = task.fields.clone();
+    let mut rest = task.fields();
     rest.retain(|name, _| !["id", "task_id", "prompt"].contains(&&**name));
     // The other fields hold the answer, which a bare score does not give away.
     let tells_more = !rest.is_empty() && (rollout.feedback.is_empty() || task.text("prompt").is_none());
@@ -95,7 +95,8 @@ impl Lesson<'_> {
             tree.insert(&format!("current/{path}.json"), File::new(format!("{value:#}\n"))).expect("the path is plain");
         };
         for (folder, cases) in [("tasks", &self.cases), ("broken", &self.broken)] {
-            for (Task { id, fields, .. }, Rollout { output, score, feedback, error }) in cases {
+            for (task, Rollout { output, score, feedback, error }) in cases {
+                let (id, fields) = (&task.id, task.fields());
                 let is_plain = id.len() <= 100
                     && !id.starts_with('.')
                     && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));

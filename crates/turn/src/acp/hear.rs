@@ -85,9 +85,10 @@ impl Envelope<'_> {
 }
 
 pub fn hear(line: &[u8]) -> Heard {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
-    let broken = line.starts_with(b"{");
-    let Some(message) = broken.then(|| serde_json::from_slice::<Envelope<'_>>(line).ok()).flatten() else {
+    let line = ostler_core::json::mend(line);
+    let line = line.trim_ascii();
+    let broken = line.starts_with('{');
+    let Some(message) = broken.then(|| serde_json::from_str::<Envelope<'_>>(line).ok()).flatten() else {
         return if line.is_empty() { Heard::Other } else { Heard::Noise { broken } };
     };
     match (message.method.as_deref(), &message.id) {
@@ -244,6 +245,15 @@ mod tests {
         for line in [r#"{"level":"warn","error":"disk"}"#, "[1,2,3,4,5]", "Loading..."] {
             assert!(matches!(hear(line.as_bytes()), Heard::Noise { broken: false }), "{line}");
         }
+    }
+
+    #[test]
+    fn half_a_character_loses_no_text_and_no_answer() {
+        let update = r#"{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"cut \ud83d"}}"#;
+        let line = format!(r#"{{"method":"session/update","params":{{"sessionId":"s","update":{update}}}}}"#);
+        assert!(matches!(hear(line.as_bytes()), Heard::Text { text, .. } if text == "cut �"));
+        let failure = hear(br#"{"id":1,"error":{"code":1,"message":"\ude00"}}"#);
+        assert!(matches!(failure, Heard::Answer { id: Some(1), result: Err(_) }));
     }
 
     proptest! {

@@ -1,6 +1,6 @@
 //! Finding the reply in what an engine prints: JSON lines, documents over many lines, and stray text between them.
 
-use ostler_core::engine::{Entry, Filter};
+use ostler_core::{engine::{Entry, Filter}, json::parse};
 use serde_json::Value;
 
 const LONGEST_SESSION_ID: usize = 1024;
@@ -64,10 +64,6 @@ fn nesting(line: &[u8]) -> isize {
     depth
 }
 
-fn parse(text: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_str(String::from_utf8_lossy(text).trim_start_matches('\u{feff}'))
-}
-
 impl<'a> Scanner<'a> {
     pub fn new(entry: &'a Entry) -> Self {
         let (line, document, depth, done, reading) = Default::default();
@@ -85,7 +81,7 @@ impl<'a> Scanner<'a> {
             return false;
         }
         let mut trial = Self::new(self.entry);
-        parse(&[&self.document[..], &self.line].concat()).iter().for_each(|event| trial.on_event(event));
+        parse([&self.document[..], &self.line].concat()).iter().for_each(|event| trial.on_event(event));
         trial.done
     }
 
@@ -175,6 +171,12 @@ mod tests {
         let mut scanner = Scanner::new(entry);
         output.chunks(piece).for_each(|piece| scanner.feed(piece));
         scanner.finish()
+    }
+
+    #[test]
+    fn half_a_character_loses_no_reply() {
+        let entry = Entry::parse("", r#"{"replyField": "r"}"#).unwrap();
+        assert_eq!(read(&entry, br#"{"preview": "\ud83d", "r": "cut \ud83d"}"#, 9).reply, "cut �");
     }
 
     proptest! {
