@@ -2,13 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
-use ostler_core::text::{excerpt, nearest};
+use ostler_core::text::{excerpt, grouped, nearest};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
 use crate::{Problem, Problems, text};
 
@@ -184,7 +184,7 @@ struct Raw(Shape<Spanned<Raw>, Spanned<String>>);
 impl Raw {
     fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problem> {
         if bytes.len() > LARGEST {
-            return Err(Problem::new(file, format!("is larger than {LARGEST} bytes")));
+            return Err(Problem::new(file, format!("is larger than {} bytes", grouped(LARGEST as u64))));
         }
         let options = serde_saphyr::options! {
             strict_booleans: true,
@@ -202,6 +202,9 @@ impl Raw {
                 serde_saphyr::Error::DuplicateMappingKey { key: Some(key), .. } => {
                     format!("duplicate key '{}'; merge the two into one", excerpt(key))
                 }
+                serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+                    format!("is nested more than {DEEPEST} levels deep")
+                }
                 other => excerpt(&UserMessageFormatter.format_message(other)).into(),
             };
             let line = error.location().map_or(1, |location| location.line().max(1));
@@ -209,9 +212,11 @@ impl Raw {
             let tabbed = |next: &str| said.contains("tab") && next.trim_start_matches(' ').starts_with('\t');
             let line = line + u64::from(text.lines().nth(line as usize).is_some_and(tabbed));
             // A pasted space that only looks like one cannot be seen in an editor, so it is named.
-            let mut near = (1..).zip(text.lines()).filter(|(number, _)| (line - 1..=line).contains(number));
-            match near
-                .find_map(|(number, text)| Some((number, text.chars().find(|c| c.is_whitespace() && !c.is_ascii())?)))
+            let filled = |(_, text): &(u64, &str)| !text.trim_ascii().is_empty() && !text.trim_ascii().starts_with('#');
+            let so_far: Vec<_> = (1..=line).zip(text.lines()).filter(filled).collect();
+            match so_far[so_far.len().saturating_sub(2)..]
+                .iter()
+                .find_map(|&(number, text)| Some((number, text.chars().find(|c| c.is_whitespace() && !c.is_ascii())?)))
             {
                 None => Problem::new(file, said).at(line),
                 Some((line, odd)) => {

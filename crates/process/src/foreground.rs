@@ -53,6 +53,7 @@ pub fn run(
     };
     // SAFETY: `prepare` makes one async-signal-safe system call.
     let spawned = unsafe { command.args(args).env_clear().envs(env.iter().cloned()).pre_exec(prepare) }.spawn();
+    let spawned = spawned.map_err(|error| crate::script::explain(error, program, &env.iter().cloned().collect()));
     let mut child = spawned.map_err(|error| if is_off_path(program, env) { Errno::NOENT.into() } else { error })?;
     let end = waker.clone();
     std::thread::spawn(move || {

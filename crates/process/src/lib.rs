@@ -22,6 +22,7 @@ pub mod place;
 pub mod protocol;
 pub mod room;
 pub mod sandbox;
+pub mod script;
 pub mod service;
 pub mod socket;
 mod state_dir;

@@ -52,7 +52,8 @@ impl Program {
             return sandbox::start(self, sandbox, stdio, parent).map(|(leader, status)| (leader, Some(status)));
         }
         let [stdin, stdout, stderr] = stdio;
-        let child = os::detach(&mut self.command()).stdin(stdin).stdout(stdout).stderr(stderr).spawn()?;
+        let child = os::detach(&mut self.command()).stdin(stdin).stdout(stdout).stderr(stderr).spawn();
+        let child = child.map_err(|error| crate::script::explain(error, &self.exec, &self.env))?;
         Ok((Pid::from_child(&child), None))
     }
 

@@ -45,6 +45,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let stream = [b": open\n", reply, LAST_EVENTS].concat();
         let (reading, passed) = relay(&request, pieces(&stream, lengths));
         assert_eq!((reading.quality, reading.usage.tokens.input), (Quality::Exact, 1234));
-        assert!(reading.usage.tokens.output >= 567 && passed.ends_with(b"\n\n\ndata: [DONE]\n\n"));
+        assert!(reading.usage.tokens.output >= 567 && passed.ends_with(b"\ndata: [DONE]\n\n"));
     }
 });

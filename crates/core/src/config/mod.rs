@@ -90,11 +90,12 @@ impl Config {
             return Err(bad(&format!("it is over {LONGEST_VALUE} bytes or holds a NUL")));
         }
         known.map_or(Ok(()), |known| (known.check)(value)).map_err(|problem| bad(&problem))?;
-        let is_under = |key: &str, parent: &str| key.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'));
-        if let Some(parent) = self.0.keys().find(|parent| is_under(key, parent)) {
+        let mut parents = key.match_indices('.').map(|(end, _)| &key[..end]);
+        if let Some(parent) = parents.find(|&parent| self.0.contains_key(parent)) {
             return Err(Error::failed(format!("cannot set {key}, since {parent} has a value")).hint("unset that first"));
         }
-        self.0.retain(|child, _| !is_under(child, key));
+        // A slash is the character after a dot, so these are the keys below this one.
+        self.0.extract_if(format!("{key}.")..format!("{key}/"), |_, _| true).for_each(drop);
         self.0.insert(key.into(), value.into());
         Ok(())
     }
@@ -168,6 +169,16 @@ mod tests {
         }
         let values: Vec<_> = config.budget().limits.iter().map(|limit| limit.value).collect();
         assert_eq!(values, [7, 7, 7, 7_000_000, 7_000_000, 7_000_000]);
+    }
+
+    #[test]
+    fn a_value_replaces_the_keys_below_it_and_no_others() {
+        let mut config = Config::default();
+        for key in ["agent.a-b", "agent.a.b", "agent.a.c.d", "agent.a/", "agent.ab", "agent.a"] {
+            config.set(key, "x").unwrap();
+        }
+        assert_eq!(Vec::from_iter(config.0.keys()), ["agent.a", "agent.a-b", "agent.a/", "agent.ab"]);
+        assert!(config.set("agent.a.b.c", "x").unwrap_err().message.contains("since agent.a has"));
     }
 
     #[test]

@@ -19,6 +19,10 @@ use crate::{
 /// The engine that an agent is registered with, and that takes a turn unless another is chosen.
 pub const DEFAULT_ENGINE: &str = "default";
 pub const LARGEST_ENTRY: u64 = 1 << 20;
+/// The placeholders that carry what the caller said.
+pub const CARRIERS: [&str; 3] = ["{message}", "{input}", "{transcript}"];
+/// The daemon holds a copy of the message for each.
+const MOST_CARRIERS: usize = 16;
 
 words! {
     pub enum Type {
@@ -117,7 +121,7 @@ fn explain(error: &serde_json::Error) -> String {
     let message = message.split(" at line ").next().unwrap_or_default();
     let mut quoted = message.split('`').skip(1).step_by(2);
     let Some(field) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
-        return excerpt(message).into();
+        return excerpt(message).replace("a nonzero u32", "a whole number above 0").replace("u32", "a whole number");
     };
     let known: Vec<_> = quoted.map(|it| (it.to_lowercase(), it)).collect();
     let near = nearest(field, known.iter().map(|(lower, _)| &**lower));
@@ -137,6 +141,11 @@ impl Entry {
         serde_json::from_str(text).map_err(|it| Error::failed(format!("{file}:{}: {}", it.line(), explain(&it))))
     }
 
+    /// The texts in which placeholders are filled.
+    pub fn templates(&self) -> impl Iterator<Item = &String> {
+        self.args_new.iter().chain(&self.args_resume).flatten().chain(&self.stdin)
+    }
+
     pub fn check(&self) -> Result<()> {
         let bad = |problem: &str| Err(Error::failed(format!("bad engine entry: {problem}")));
         let mut args = self.args_new.iter().chain(&self.args_resume).flatten();
@@ -146,6 +155,10 @@ impl Entry {
         }
         if args.any(|arg| arg.contains('\0')) || env.clone().any(|(_, value)| value.contains('\0')) {
             return bad("an argument or variable holds a NUL");
+        }
+        if self.templates().flat_map(|text| CARRIERS.map(|it| text.matches(it).count())).sum::<usize>() > MOST_CARRIERS
+        {
+            return bad(&format!("it has more than {MOST_CARRIERS} placeholders for the message"));
         }
         if let Some((name, _)) = env.find(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
             return bad(&format!("'{}' does not name an environment variable", excerpt(name)));

@@ -9,29 +9,30 @@ use toml::{
 
 use crate::{
     Error, Result,
-    text::{excerpt, line_at, nearest},
+    text::{excerpt, nearest},
 };
 
 #[derive(Clone)]
 pub struct Node<'a> {
     file: &'a str,
-    text: &'a str,
+    /// The offset of each line feed.
+    line_ends: &'a [usize],
     key: String,
     offset: usize,
     value: &'a DeValue<'a>,
 }
 
-fn located(file: &str, text: &str, offset: usize, problem: impl Display) -> Error {
-    Error::failed(format!("{file}:{}: {problem}", line_at(text.as_bytes(), offset)))
+fn located(file: &str, line_ends: &[usize], offset: usize, problem: impl Display) -> Error {
+    Error::failed(format!("{file}:{}: {problem}", line_ends.partition_point(|&end| end < offset) + 1))
 }
 
 /// A pasted space that only looks like one cannot be seen in an editor, so it is named.
-fn syntax_error(file: &str, text: &str, error: &toml::de::Error) -> Error {
+fn syntax_error(file: &str, text: &str, line_ends: &[usize], error: &toml::de::Error) -> Error {
     let offset = error.span().map_or(0, |span| span.start);
     let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
     let odd = text[start..].chars().take_while(|&c| c != '\n').find(|c| c.is_whitespace() && !c.is_ascii());
     let hint = odd.map(|c| format!("the line holds U+{:04X}; replace it with a plain space", u32::from(c)));
-    Error { hint, ..located(file, text, offset, error.message()) }
+    Error { hint, ..located(file, line_ends, offset, error.message()) }
 }
 
 impl<'a> Node<'a> {
@@ -39,13 +40,14 @@ impl<'a> Node<'a> {
     pub fn read<T>(file: &str, text: &str, read: impl FnOnce(Node<'_>) -> Result<T>) -> Result<T> {
         // The parser would keep each CR in a string of many lines, such as a script.
         let text = &text.replace("\r\n", "\n");
-        let root = DeTable::parse(text).map_err(|error| syntax_error(file, text, &error))?;
-        read(Node { file, text, key: String::new(), offset: 0, value: &DeValue::Table(root.into_inner()) })
+        let line_ends = &text.match_indices('\n').map(|(end, _)| end).collect::<Vec<_>>();
+        let root = DeTable::parse(text).map_err(|error| syntax_error(file, text, line_ends, &error))?;
+        read(Node { file, line_ends, key: String::new(), offset: 0, value: &DeValue::Table(root.into_inner()) })
     }
 
     pub fn error(&self, problem: impl Display) -> Error {
         let separator = if self.key.is_empty() { "" } else { ": " };
-        located(self.file, self.text, self.offset, format_args!("{}{separator}{problem}", excerpt(&self.key)))
+        located(self.file, self.line_ends, self.offset, format_args!("{}{separator}{problem}", self.key))
     }
 
     fn expected(&self, wanted: &str) -> Error {
@@ -56,6 +58,7 @@ impl<'a> Node<'a> {
         let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
         let child = |(name, value): (&'a Spanned<std::borrow::Cow<'a, str>>, &'a Spanned<DeValue<'a>>)| {
             let key = if self.key.is_empty() { name.to_string() } else { format!("{}.{name}", self.key) };
+            let key = excerpt(&key).into();
             (name.get_ref().as_ref(), Self { key, offset: name.span().start, value: value.get_ref(), ..*self })
         };
         Ok(table.iter().map(child).collect())

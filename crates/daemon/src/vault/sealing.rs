@@ -1,9 +1,6 @@
 //! From an entry as it was written to one whose files are found and pinned.
 
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use ostler_core::{
     Context, Error, ErrorKind, Result,
@@ -13,7 +10,7 @@ use ostler_core::{
     store::{SealedEngine, Whereabouts},
     text::excerpt,
 };
-use ostler_process::sandbox;
+use ostler_process::{sandbox, script};
 use ostler_turn::engine::misspelt_placeholders;
 
 use crate::shared::Shared;
@@ -54,7 +51,8 @@ impl Sealing<'_> {
     /// The script of an interpreter: its first argument that is not a flag, if that names a file.
     fn script(&self, entry: &mut Entry) -> Result<Vec<PathBuf>> {
         // An interpreter may itself be a script, as pyenv's shims are.
-        let runs_scripts = sandbox::is_interpreter(entry.file.as_ref()) || first_line(&entry.file).is_none();
+        let runs_scripts =
+            sandbox::is_interpreter(entry.file.as_ref()) || script::first_line(entry.file.as_ref()).is_none();
         let (folder, mut scripts) = (entry.workdir.as_ref().unwrap_or(&self.at.folder), Vec::new());
         for args in entry.args_new.iter_mut().chain(&mut entry.args_resume).filter(|_| runs_scripts) {
             let is_option = |&at: &usize| args[at].starts_with('-') || at > 0 && TAKE_VALUES.contains(&&*args[at - 1]);
@@ -100,21 +98,14 @@ pub fn check_unmasked<'a>(mut values: impl Iterator<Item = (&'a String, &'a Stri
     })
 }
 
-/// The `#!` line, if the program is a script.
-fn first_line(program: &str) -> Option<Vec<u8>> {
-    let mut start = Vec::new();
-    std::fs::File::open(program).ok()?.take(256).read_to_end(&mut start).ok()?;
-    start.split(|&byte| byte == b'\n').next().filter(|line| line.starts_with(b"#!")).map(Vec::from)
-}
-
 /// What will probably make a sealed entry's turns go wrong. Blocks.
 pub fn warnings(entry: &Entry) -> Vec<String> {
     let misspelt = misspelt_placeholders(entry).into_iter();
     let mut warnings: Vec<_> =
         misspelt.map(|(given, meant)| format!("{given} is not a placeholder (did you mean {meant}?)")).collect();
     for program in entry.wrapper.iter().chain([&entry.file]) {
-        if first_line(program).is_some_and(|line| line.ends_with(b"\r")) {
-            warnings.push(format!("{program} has CRLF line ends, which break its #! line; save it with LF"));
+        if script::first_line(program.as_ref()).is_some_and(|line| line.ends_with('\r')) {
+            warnings.push(format!("{program} {}", script::CRLF));
         }
     }
     let started = entry.wrapper.as_ref().unwrap_or(&entry.file);

@@ -197,13 +197,13 @@ impl Runner {
             None => self.finish(code, self.python_job(&request))?,
         };
         let unread = |error| Failure::new(Cause::BadResult, format!("{code} gave no result that can be read: {error}"));
-        ostler_core::json::parse::<Result<Value, Problem>>(&reply)
+        serde_json::from_str::<Result<Value, Problem>>(&reply)
             .map_err(unread)?
             .map_err(|raised| Failure::new(Cause::Raised(raised.line.map(|line| (raised.path, line))), raised.problem))
     }
 
     fn python_job(&self, request: &Value) -> Job {
-        let words = [self.setting.python(), "-Bc".into(), include_str!("shim.py").into()];
+        let words = [self.setting.python(), "-Xutf8".into(), "-Bc".into(), include_str!("shim.py").into()];
         self.job(words.into(), request.to_string().into())
     }
 

@@ -19,6 +19,8 @@ pub struct Record<'a> {
 pub struct Reader {
     folder: PathBuf,
     segment: Option<u64>,
+    /// The segments as last listed. All but the last were finished by then.
+    listed: Vec<u64>,
     /// Whole lines, of which `buffer[used..]` are unread and start at `offset`.
     buffer: Vec<u8>,
     used: usize,
@@ -31,7 +33,17 @@ pub struct Reader {
 
 impl Reader {
     pub fn at(folder: PathBuf, from: u64) -> Self {
-        Self { folder, segment: None, buffer: Vec::new(), used: 0, offset: 0, from, time: 0, gap: false }
+        Self {
+            folder,
+            segment: None,
+            listed: Vec::new(),
+            buffer: Vec::new(),
+            used: 0,
+            offset: 0,
+            from,
+            time: 0,
+            gap: false,
+        }
     }
 
     /// A reader of the last `wanted` records, and how many there are of those.
@@ -119,8 +131,11 @@ impl Reader {
                 }
             }
             self.buffer = Vec::new();
-            if self.offset == start || !segment_path(&self.folder, self.offset).exists() {
-                break;
+            // After a power cut, a segment may end before the next one starts.
+            match self.listed.iter().find(|&&next| next > start) {
+                Some(&next) => self.offset = next,
+                None if self.offset == start || !segment_path(&self.folder, self.offset).exists() => break,
+                None => {}
             }
             self.segment = Some(self.offset);
         }
@@ -128,10 +143,27 @@ impl Reader {
     }
 
     fn find_segment(&mut self) -> io::Result<Option<u64>> {
-        let starts = segments(&self.folder)?;
-        self.segment = starts.iter().rfind(|&&start| start <= self.from).or(starts.first()).copied();
+        self.listed = segments(&self.folder)?;
+        self.segment = self.listed.iter().rfind(|&&start| start <= self.from).or(self.listed.first()).copied();
         self.offset = self.segment.unwrap_or(0);
         self.gap |= self.from > 0 && self.offset > self.from;
         Ok(self.segment)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_that_a_power_cut_shortened_hides_no_later_one() {
+        for (left, expected) in [("V1\noa\nob", "ac"), ("V1\noa\n", "ac"), ("V1\noa\n\0\0\0", "ac"), ("", "c")] {
+            let folder = tempfile::tempdir().unwrap();
+            fs_err::write(segment_path(folder.path(), 0), left).unwrap();
+            fs_err::write(segment_path(folder.path(), 9), "V1\noc\n").unwrap();
+            let mut reader = Reader::at(folder.path().into(), 0);
+            let texts: Vec<_> = std::iter::from_fn(|| reader.read().unwrap().map(|record| record.text[0])).collect();
+            assert_eq!((&texts[..], reader.offset()), (expected.as_bytes(), 15));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ostler_core::{
     ErrorKind, Result,
-    engine::Entry,
+    engine::{CARRIERS, Entry},
     text::{grouped, nearest},
 };
 
@@ -12,8 +12,6 @@ use super::Session;
 
 /// Linux takes no longer argument.
 const LONGEST_ARGUMENT: usize = 131_071;
-/// The placeholders that carry what the caller said.
-const CARRIERS: [&str; 3] = ["{message}", "{input}", "{transcript}"];
 const OTHER_PLACEHOLDERS: [&str; 3] = ["{sessionId}", "{history}", "{model}"];
 
 #[derive(Debug, PartialEq)]
@@ -39,8 +37,8 @@ fn fill(mut template: &str, value: impl Fn(&str) -> Option<String>) -> String {
 /// Words in braces that will be passed on as they are, each with the placeholder that was probably meant.
 pub fn misspelt_placeholders(entry: &Entry) -> BTreeSet<(&str, &'static str)> {
     let known = [CARRIERS, OTHER_PLACEHOLDERS].concat();
-    let templates = entry.args_new.iter().chain(&entry.args_resume).flatten().chain(&entry.stdin);
-    let pieces = templates.flat_map(|template| template.split_inclusive('}')).filter(|piece| piece.ends_with('}'));
+    let pieces =
+        entry.templates().flat_map(|template| template.split_inclusive('}')).filter(|piece| piece.ends_with('}'));
     let braced = pieces.filter_map(|piece| Some(&piece[piece.rfind('{')?..]));
     braced.filter(|it| !known.contains(it)).filter_map(|it| Some((it, nearest(it, known.clone())?))).collect()
 }
@@ -73,9 +71,10 @@ impl Invocation {
         let templates = resumed.or(entry.args_new.as_ref()).map_or(&[][..], Vec::as_slice);
         let carries = |template: &String| CARRIERS.iter().any(|carrier| template.contains(carrier));
         let mut args: Vec<String> = Vec::new();
-        for (index, template) in templates.iter().enumerate() {
+        let mut takes_flags = true;
+        for template in templates {
             let arg = fill(template, value);
-            let takes_flags = !templates[..index].iter().any(|earlier| earlier == "--");
+            takes_flags &= template != "--";
             let refuse =
                 |why: &str| Err(ErrorKind::Usage.error(format!("this engine cannot take a message that {why}")));
             if carries(template) {

@@ -1,6 +1,9 @@
 //! Finding the reply in what an engine prints: JSON lines, documents over many lines, and stray text between them.
 
-use ostler_core::{engine::{Entry, Filter}, json::parse};
+use ostler_core::{
+    engine::{Entry, Filter},
+    json::parse,
+};
 use serde_json::Value;
 
 const LONGEST_SESSION_ID: usize = 1024;

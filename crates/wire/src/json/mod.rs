@@ -16,7 +16,7 @@ use string::{closing_quote, escapes_next};
 
 use crate::weight::weigh;
 
-const MAX_DEPTH: usize = 512;
+pub(crate) const MAX_DEPTH: usize = 512;
 /// How much is kept of a string or word that is split between chunks.
 const MAX_KEPT: usize = 1280;
 

@@ -34,7 +34,11 @@ pub enum BadRequest {
 impl fmt::Display for BadRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Malformed { offset } => write!(f, "the request body is not valid JSON at byte {offset}"),
+            Self::Malformed { offset } => write!(
+                f,
+                "the request body is not valid JSON, or is nested over {} deep, at byte {offset}",
+                crate::json::MAX_DEPTH
+            ),
             Self::NotAnObject => write!(f, "the request body must be one JSON object"),
             Self::Repeated(name) => write!(f, "the request sets `{name}` more than once"),
             Self::Miscased => write!(f, "the name of a request setting is in the wrong letter case"),

@@ -3,8 +3,6 @@
 use std::{
     collections::HashSet,
     ffi::{CStr, OsStr, c_int, c_void},
-    fs::File,
-    io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
@@ -24,13 +22,8 @@ const PYENV: [&str; 7] = ["bin", "libexec", "plugins", "pyenv.d", "shims", "vers
 
 /// The programs that a script's first line names: one, or `env` and the one that it looks up.
 pub fn interpreters(script: &Path, env: &Env) -> Vec<PathBuf> {
-    let mut start = Vec::new();
-    if script.is_file() {
-        let _ = File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
-    }
-    let start = String::from_utf8_lossy(&start);
-    let line = start.strip_prefix("#!").and_then(|rest| rest.lines().next());
-    let mut words = line.unwrap_or_default().split_ascii_whitespace();
+    let line = crate::script::first_line(script).unwrap_or_default();
+    let mut words = line.split_ascii_whitespace();
     let Some(first) = words.next().map(PathBuf::from) else { return Vec::new() };
     let named = words.find(|word| !word.starts_with('-') && !word.contains('=')).filter(|_| first.ends_with("env"));
     [first].into_iter().chain(named.and_then(|name| find_program(name, env))).collect()
