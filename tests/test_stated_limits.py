@@ -197,7 +197,9 @@ def test_the_door_s_limits_of_headers_and_nesting(capped, alice):
 
     def nested(levels):
         lists = "[" * (levels - 2) + "]" * (levels - 2)
-        return json.loads(alice.fetch("POST", "/", request("ListTasks", x=0).replace(b"0}", f"{lists}}}".encode())).data)
+        return json.loads(
+            alice.fetch("POST", "/", request("ListTasks", x=0).replace(b"0}", f"{lists}}}".encode())).data
+        )
 
     assert "result" in nested(127)
     assert nested(128)["error"]["code"] == -32700
