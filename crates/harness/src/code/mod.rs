@@ -141,7 +141,7 @@ impl Runner {
     pub fn call(&self, code: &Code, request: &Request) -> Result<Value, Failure> {
         match code {
             Code::Python { .. } => self.python(code, request, false),
-            Code::Command(_) => serde_json::from_str(self.text(code, request)?.trim_start_matches(crate::text::BOM))
+            Code::Command(_) => ostler_core::json::parse(self.text(code, request)?)
                 .map_err(|error| Failure::new(Cause::BadResult, format!("{code} did not print JSON: {error}"))),
         }
     }
@@ -203,7 +203,7 @@ impl Runner {
     }
 
     fn python_job(&self, request: &Value) -> Job {
-        let words = [self.setting.python(), "-Bc".into(), include_str!("shim.py").into()];
+        let words = [self.setting.python(), "-Xutf8".into(), "-Bc".into(), include_str!("shim.py").into()];
         self.job(words.into(), request.to_string().into())
     }
 
