@@ -70,6 +70,10 @@ class Postgres:
     def url(self, database: str = "postgres", port: int | None = None) -> str:
         return f"postgres://ostler:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
 
+    def dump(self, database: str = "postgres") -> str:
+        command = self.command("pg_dump", "--no-owner", "--inserts", self.url(database))
+        return str(subprocess.check_output(command, text=True, **self.options))
+
     def sql(self, statement: str, database: str = "postgres") -> str:
         command = self.command("psql", "-XAt", "-h127.0.0.1", f"-p{self.port}", "-Uostler", "-c", statement, database)
         return str(subprocess.check_output(command, text=True, **self.options)).strip()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::env::Env;
+pub use crate::env::{Env, secret_in};
 use crate::{
     Error, Name,
     budget::Breach,

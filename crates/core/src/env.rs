@@ -5,7 +5,20 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Environment variables, which need not be UTF-8.
+use crate::pool::DATABASE_URL;
+
+const TELLING_ENDINGS: [&str; 5] = ["API_KEY", "ACCESS_KEY", "_TOKEN", "SECRET", "PASSWORD"];
+
+/// The part of a variable that its name shows to be secret: all of a key, or the password in a proxy's URL.
+pub fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    if name.to_ascii_uppercase().ends_with("_PROXY") {
+        let (login, _) = value.split_once("://").map_or(value, |(_, rest)| rest).rsplit_once('@')?;
+        return Some(login.split_once(':')?.1);
+    }
+    TELLING_ENDINGS.iter().any(|ending| name.ends_with(ending)).then_some(value)
+}
+
+/// Environment variables for a program, which need not be UTF-8. They never include the database's URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Env(Vec<(OsString, OsString)>);
 
@@ -14,12 +27,17 @@ impl Env {
     pub fn value(&self, name: &str) -> Option<&OsStr> {
         self.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_os_str())
     }
+
+    /// Each variable's [`secret_in`].
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        self.iter().filter_map(|(name, value)| secret_in(name.to_str()?, &value.to_string_lossy()).map(String::from))
+    }
 }
 
 impl Extend<(OsString, OsString)> for Env {
     /// A variable takes the place of an earlier one of its name.
     fn extend<I: IntoIterator<Item = (OsString, OsString)>>(&mut self, variables: I) {
-        for (name, value) in variables {
+        for (name, value) in Self::from_iter(variables).0 {
             self.0.retain(|(earlier, _)| *earlier != name);
             self.0.push((name, value));
         }
@@ -36,7 +54,7 @@ impl Deref for Env {
 
 impl FromIterator<(OsString, OsString)> for Env {
     fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(variables: I) -> Self {
-        Self(variables.into_iter().collect())
+        Self(variables.into_iter().filter(|(name, _)| name != DATABASE_URL).collect())
     }
 }
 
@@ -63,8 +81,6 @@ impl<'de> Deserialize<'de> for Env {
             Spelling::Text(text) => text.into(),
             Spelling::Raw(raw) => raw,
         };
-        let variables = Vec::deserialize(deserializer)?.into_iter().map(|(name, value)| (read(name), read(value)));
-        // Every environment reaches the daemon and the keepers this way, and no agent may learn the database's password.
-        Ok(variables.filter(|(name, _)| name != crate::pool::DATABASE_URL).collect())
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(|(name, value)| (read(name), read(value))).collect())
     }
 }

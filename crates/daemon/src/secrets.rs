@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use ostler_core::{Context, Error, ErrorKind, Result, api::Env, config::secret_name, manifest::Node, text::excerpt};
+use ostler_core::{
+    Context, Error, ErrorKind, Result,
+    api::{Env, secret_in},
+    config::secret_name,
+    manifest::Node,
+    text::excerpt,
+};
 use ostler_process::files::{self, Keep};
 
 const LARGEST_FILE: u64 = 4 << 20;
 const LARGEST_SECRET: usize = 64 << 10;
 /// A shorter value is masked only if the agent's config refers to it: it could be any word or number.
 const SHORTEST_GUESS: usize = 8;
-const TELLING_ENDINGS: [&str; 5] = ["API_KEY", "ACCESS_KEY", "_TOKEN", "SECRET", "PASSWORD"];
-
-pub fn looks_secret(name: &str) -> bool {
-    TELLING_ENDINGS.iter().any(|ending| name.ends_with(ending))
-}
 
 fn read(file: &Path) -> Result<String> {
     if !file.exists() {
@@ -72,7 +73,7 @@ impl<'a> Resolver<'a> {
     /// The secret that `value` refers to, or else `value` itself.
     pub fn resolve(&mut self, key: &str, value: &str) -> Result<String> {
         let Some(name) = secret_name(value) else {
-            self.used.extend((looks_secret(key) && value.len() >= SHORTEST_GUESS).then(|| value.into()));
+            self.used.extend(secret_in(key, value).filter(|it| it.len() >= SHORTEST_GUESS).map(String::from));
             return Ok(value.into());
         };
         let name_shown = excerpt(name);
@@ -89,9 +90,7 @@ impl<'a> Resolver<'a> {
 
     /// What to hide in the agent's output: the secrets that were used, and others that it could come by.
     pub fn into_masks(self) -> Vec<String> {
-        let inherited = self.env.iter().filter(|(name, _)| name.to_str().is_some_and(looks_secret));
-        let inherited = inherited.map(|(_, value)| value.to_string_lossy().into_owned());
         let stored = self.stored.into_iter().flat_map(BTreeMap::into_values).flatten();
-        inherited.chain(stored).filter(|value| value.len() >= SHORTEST_GUESS).chain(self.used).collect()
+        self.env.secrets().chain(stored).filter(|value| value.len() >= SHORTEST_GUESS).chain(self.used).collect()
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
-    api::Env,
+    api::{Env, secret_in},
     blueprint::{Blueprint, Source, Survey},
     config::{PASS_THROUGH, secret_name, values::mcp_servers},
     documents::Version,
@@ -22,12 +22,7 @@ use ostler_process::{
 };
 
 use super::Supervisor;
-use crate::{
-    fleet::Fleet,
-    manifest_file,
-    secrets::{Resolver, looks_secret},
-    vault::Vault,
-};
+use crate::{fleet::Fleet, manifest_file, secrets::Resolver, vault::Vault};
 
 /// The values in the secrets file.
 struct Known(Vec<String>);
@@ -39,7 +34,7 @@ impl Known {
 
     fn is_secret(&self, variable: &str, value: &str) -> bool {
         let is_plain = value.is_empty() || value.contains("{{") || secret_name(value).is_some();
-        self.are_in(value) || (looks_secret(variable) && !is_plain)
+        self.are_in(value) || (secret_in(variable, value).is_some() && !is_plain)
     }
 }
 

@@ -15,7 +15,6 @@ use ostler::{
     api::{Adapter, Env, Request, Verb},
     documents::Instance,
     event::Event,
-    pool::DATABASE_URL,
     store::{Edit, Whereabouts},
 };
 use ostler_core::{
@@ -44,8 +43,7 @@ pub fn variable(secret: &str) -> String {
 
 /// This process's environment, less what is meant for Ostler alone.
 fn agents_env() -> Env {
-    let is_ours = |name: &str| name == DATABASE_URL || name.starts_with(SECRET);
-    own_env().iter().filter(|(name, _)| !is_ours(&name.to_string_lossy())).cloned().collect()
+    own_env().iter().filter(|(name, _)| !name.to_string_lossy().starts_with(SECRET)).cloned().collect()
 }
 
 /// What a setup applied. It is stored in the agent's stall, and has its blueprint's version.
