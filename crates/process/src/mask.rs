@@ -63,8 +63,19 @@ impl Masker {
         masked.into()
     }
 
+    /// Also hides the start of a secret where an excerpt has cut it short.
     pub fn mask_str(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask(text.as_bytes())).into_owned()
+        let masked = self.mask(text.as_bytes());
+        let mut shown = Vec::with_capacity(masked.len());
+        let mut done = 0;
+        for cut in memmem::find_iter(&masked, "…") {
+            let start = done + self.settled(&masked[done..cut]);
+            shown.extend_from_slice(&masked[done..start]);
+            shown.extend_from_slice(if cut - start < SHORTEST_PART { &masked[start..cut] } else { MASK });
+            done = cut;
+        }
+        shown.extend_from_slice(&masked[done..]);
+        String::from_utf8_lossy(&shown).into_owned()
     }
 
     /// How much of `text` can be masked and passed on now, whatever follows it.
@@ -87,6 +98,12 @@ mod tests {
     fn overlapping_escaped_and_many_line_secrets_are_hidden() {
         let masker = Masker::new(&["abcd".into(), "cdef".into(), "p\"w".into(), "first line\nsecond line\n".into()]);
         assert_eq!(masker.mask_str(r#"abcdef {"k":"p\"w"} second line"#), r#"**** {"k":"****"} ****"#);
+    }
+
+    #[test]
+    fn a_secret_that_an_excerpt_cut_short_is_hidden() {
+        let masker = Masker::new(&["sk-0123456789".into()]);
+        assert_eq!(masker.mask_str("a sk-012345… b sk-… c sk-01234567…"), "a ****… b sk-… c ****…");
     }
 
     proptest! {
