@@ -50,6 +50,13 @@ pub struct ApiRoute {
     pub headers: BTreeMap<String, String>,
 }
 
+impl ApiRoute {
+    /// Splits a header's value before its last word, which may be a reference, as in `Bearer secret:NAME`.
+    pub fn split_value(value: &str) -> (&str, &str) {
+        value.split_at(value.rfind(' ').map_or(0, |space| space + 1))
+    }
+}
+
 /// A relative path in an entry is taken from `folder`, and a bare program name from the `PATH` in `env`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Whereabouts {

@@ -13,7 +13,7 @@ use ostler_core::{
     documents::Version,
     manifest::{self, Command, Manifest},
     status::Origin,
-    store::Store,
+    store::{ApiRoute, Store},
 };
 use ostler_ledger::Change;
 use ostler_process::{
@@ -94,7 +94,7 @@ impl Supervisor {
         let vault = self.has_vault().then(|| self.vault()).transpose()?;
         let engines = || vault.iter().flat_map(|vault| vault.store.engines.values());
         let sealed = engines().flat_map(|engine| engine.entry.env.iter().flatten());
-        let sealed = sealed.chain(vault.iter().flat_map(|it| it.store.routes.values()).flat_map(|api| &api.headers));
+        let headers = vault.iter().flat_map(|it| it.store.routes.values()).flat_map(|api| api.headers.values());
         let mut routes = self.shared.routes();
         routes.retain(|name: &Name, _| self.uses_route(name));
         let values = self
@@ -102,6 +102,7 @@ impl Supervisor {
             .iter()
             .map(|(_, value)| value)
             .chain(server_variables().chain(sealed).map(|(_, value)| &**value));
+        let values = values.chain(headers.map(|value| ApiRoute::split_value(value).1));
         let values = values.chain(routes.values().filter_map(|route| route.key.as_deref()));
         let secrets = values.filter_map(secret_name).map(String::from).chain(inline_secrets.clone()).collect();
 

@@ -178,9 +178,8 @@ impl Supervisor {
         let (vault, env) = (self.vault()?, self.run.as_ref().map(|run| run.plan.inherited.clone()).unwrap_or_default());
         let Some((_, route)) = vault.store.routes.iter().find(|(known, _)| &***known == name) else { return Ok(None) };
         let mut secrets = Resolver::new(&env, &self.shared.state.secrets());
-        // A reference is the value's last word, so that `Bearer secret:NAME` works.
         let header = |(name, value): (&String, &String)| {
-            let (start, last) = value.split_at(value.rfind(' ').map_or(0, |space| space + 1));
+            let (start, last) = ostler_core::store::ApiRoute::split_value(value);
             Ok((name.clone(), format!("{start}{}", secrets.resolve(name, last)?.trim())))
         };
         let headers = route.headers.iter().map(header).collect::<Result<_>>()?;
