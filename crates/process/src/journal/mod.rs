@@ -110,10 +110,12 @@ mod tests {
     }
 
     #[test]
-    fn a_later_format_is_refused() {
+    fn a_later_format_is_refused_and_not_added_to() {
         let folder = tempfile::tempdir().unwrap();
         fs_err::write(segment_path(folder.path(), 0), "V2\noline\n").unwrap();
         assert!(Reader::at(folder.path().into(), 0).read().is_err_and(|error| error.to_string().contains("newer")));
+        write(&mut Writer::new(folder.path().into(), None), &[b"ours".into()]);
+        assert_eq!(fs_err::read(segment_path(folder.path(), 0)).unwrap(), b"V2\noline\n");
     }
 
     proptest! {

@@ -71,11 +71,13 @@ impl Writer {
         Ok(())
     }
 
-    /// The last segment, or a new one if that is full.
+    /// The last segment, or a new one if that is full or in another format.
     fn open(&self, largest: u64) -> io::Result<Segment> {
         files::create_dir(&self.folder)?;
         let last = self.open_segment(segments(&self.folder)?.last().copied().unwrap_or(0))?;
-        if last.length < largest {
+        let mut header = [0; HEADER.len()];
+        last.file.read_at(&mut header, 0)?;
+        if last.length < largest && header == HEADER {
             return Ok(last);
         }
         let next = self.open_segment(last.start + last.length)?;
