@@ -6,7 +6,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ostler_cluster::Address;
-use ostler_core::{Context, Error, Result, pool::Database};
+use ostler_core::{Context, Result, pool::Database};
 use ostler_process::{
     StateDir,
     files::{self, Keep},
@@ -44,10 +44,8 @@ fn read(state: &StateDir, sealer: &Sealer) -> Result<Option<Stored>> {
     if !file.exists() {
         return Ok(None);
     }
-    sealer.unseal(&fs_err::read(&file).cannot("read the database's URL")?).map_err(|_| {
-        Error::failed(format!("{} does not open with the sealing key", file.display()))
-            .hint("delete it, and run a command with OSTLER_DATABASE_URL set")
-    })
+    let stored = sealer.unseal(file.display(), &fs_err::read(&file).cannot("read the database's URL")?);
+    stored.map_err(|error| error.hint("delete it, and run a command with OSTLER_DATABASE_URL set"))
 }
 
 fn store(state: &StateDir, sealer: &Sealer, database: Database, binds: bool) -> Result<Stored> {

@@ -1,6 +1,6 @@
 //! Encryption that shows tampering: for a run's environment and keys, and for an agent's store and records.
 
-use std::path::Path;
+use std::{fmt::Display, path::Path};
 
 use chacha20poly1305::{
     KeyInit, XChaCha20Poly1305,
@@ -50,8 +50,11 @@ impl Sealer {
         self.seal_bytes(b"", &serde_json::to_vec(value).cannot("seal")?)
     }
 
-    pub fn unseal<T: DeserializeOwned>(&self, sealed: &[u8]) -> Result<T> {
+    /// `what` names the value in the error.
+    pub fn unseal<T: DeserializeOwned>(&self, what: impl Display, sealed: &[u8]) -> Result<T> {
         let value = self.open_bytes(b"", sealed).and_then(|plain| serde_json::from_slice(&plain).ok());
-        value.ok_or_else(|| Error::failed("the run's saved environment does not open with the sealing key"))
+        value.ok_or_else(|| {
+            Error::failed(format!("{what} does not open with the sealing key, or is from a newer Ostler"))
+        })
     }
 }

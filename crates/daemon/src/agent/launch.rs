@@ -190,7 +190,8 @@ impl Supervisor {
             let _ = files::remove(&self.stall().protocols());
             return;
         }
-        let restored = self.shared.sealer.unseal::<Plan>(&sealed.unwrap_or_default()).and_then(|plan| {
+        let plan = self.shared.sealer.unseal::<Plan>("the run's saved environment", &sealed.unwrap_or_default());
+        let restored = plan.and_then(|plan| {
             let moved = !plan.lanes.is_empty() && self.shared.serve_meter()? != plan.port;
             self.install(plan, self.status.run, false)?;
             if moved { Err(Error::failed("another program has taken the meter's port")) } else { Ok(()) }

@@ -36,7 +36,7 @@ impl Courier {
     }
 
     pub async fn deliver(&self, alert: &Alert) -> Result<()> {
-        let address = self.shared.sealer.unseal::<Address>(&self.sealed);
+        let address = self.shared.sealer.unseal::<Address>("the alert's receiver", &self.sealed);
         let delivered = match address.map_err(|error| error.hint("add the alert again")) {
             Ok(address) => address.deliver(alert, &self.shared.state).await,
             Err(error) => Err(error),

@@ -80,6 +80,11 @@ impl Vault {
 
     pub fn open_record(&self, shelf: &Shelf, name: &str, sealed: &[u8]) -> Result<Vec<u8>> {
         let plain = self.sealer.open_bytes(label(shelf, name).as_bytes(), sealed);
-        plain.ok_or_else(|| Error::failed(format!("a stored {} does not open with the agent's key", shelf.kind)))
+        plain.ok_or_else(|| {
+            Error::failed(format!(
+                "a stored {} does not open with the agent's key, or is from a newer Ostler",
+                shelf.kind
+            ))
+        })
     }
 }

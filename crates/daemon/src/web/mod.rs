@@ -63,9 +63,8 @@ fn redirect_file(shared: &Shared) -> PathBuf {
 
 fn stored(shared: &Shared) -> Result<Option<Settings>> {
     let sealed = shared.ledger.lookup().setting::<Option<String>>(SETTING)?.flatten();
-    let open = |sealed| shared.sealer.unseal(&hex::decode(sealed).unwrap_or_default());
-    let settings = sealed.map(open).transpose().map_err(|_| "they are damaged, or from a newer Ostler");
-    settings.cannot("read the web port's settings").map_err(|error| error.hint("`ostler ui --close` forgets them"))
+    let open = |sealed| shared.sealer.unseal("the web port's setup", &hex::decode(sealed).unwrap_or_default());
+    sealed.map(open).transpose().map_err(|error| error.hint("`ostler ui --close` forgets it"))
 }
 
 async fn store(shared: &Shared, settings: Option<&Settings>) -> Result<()> {
