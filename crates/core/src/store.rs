@@ -167,7 +167,7 @@ pub struct Identity {
     pub key: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Called {
     pub session: String,
     pub task: String,

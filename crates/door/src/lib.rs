@@ -13,7 +13,7 @@ mod server;
 mod tls;
 mod visit;
 
-pub use client::{Called, Peer, call};
+pub use client::{Peer, call};
 pub use host::{Admitted, ApiRoute, Card, Host, Refusal, RefusalKind};
 pub use identity::Identity;
 pub use pin::Pin;

@@ -118,7 +118,6 @@ impl Agent {
             return Err(error.hint(format!("`ostler policy allow {name} --caller {alias} call` allows it")));
         }
         let peer = ostler_door::Peer { url, pin: known.fingerprint.parse()? };
-        let called = ostler_door::call(&vault.identity, name, &peer, message, session, engine, text).await?;
-        Ok(Called { session: called.session, task: called.task, stop_reason: called.stop_reason, usage: called.usage })
+        ostler_door::call(&vault.identity, name, &peer, message, session, engine, text).await
     }
 }

@@ -9,10 +9,10 @@ use hyper::{Request, StatusCode, Uri, header};
 use ostler_core::{
     Context, Error, ErrorKind, Result,
     config::values,
+    store::Called,
     text::{excerpt, printable},
-    turn::TurnUsage,
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
     sync::mpsc,
@@ -34,15 +34,6 @@ const REJOIN_PAUSE: Duration = Duration::from_millis(500);
 pub struct Peer {
     pub url: String,
     pub pin: Pin,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Called {
-    pub session: String,
-    pub task: String,
-    pub stop_reason: Option<String>,
-    /// As the peer reports it.
-    pub usage: Option<TurnUsage>,
 }
 
 /// Sends the reply to `text` as it comes. A turn that is refused, fails or is cancelled is an error.
