@@ -129,10 +129,7 @@ fn download<H: Host>(visit: Arc<Visit<H>>, route: String, body: Incoming, masker
             () = revoked(&visit, &route) => return Err(io::ErrorKind::PermissionDenied.into()),
             chunk = http::next_chunk(&mut body) => chunk?,
         };
-        held.extend_from_slice(chunk.as_deref().unwrap_or_default());
-        let settled = if chunk.is_some() { masker.settled(&held) } else { held.len() };
-        let shown = Bytes::from(masker.mask(&held[..settled]).into_owned());
-        held.drain(..settled);
+        let shown = Bytes::from(masker.mask_next(&mut held, chunk.as_deref()));
         Ok(Some((shown, chunk.map(|_| (visit, route, body, masker, held)))))
     }))
 }

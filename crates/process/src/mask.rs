@@ -78,6 +78,13 @@ impl Masker {
         String::from_utf8_lossy(&shown).into_owned()
     }
 
+    /// Masks a stream. `held` keeps what may be the start of a secret until the next chunk; `None` is the end.
+    pub fn mask_next(&self, held: &mut Vec<u8>, chunk: Option<&[u8]>) -> Vec<u8> {
+        held.extend_from_slice(chunk.unwrap_or_default());
+        let settled = chunk.map_or(held.len(), |_| self.settled(held));
+        self.mask(held.drain(..settled).as_slice()).into_owned()
+    }
+
     /// How much of `text` can be masked and passed on now, whatever follows it.
     pub fn settled(&self, text: &[u8]) -> usize {
         let begun = |pattern: &Vec<u8>| {
@@ -112,12 +119,9 @@ mod tests {
         fn a_secret_is_hidden_wherever_reads_fall(secrets in prop::collection::vec("[ab]{2,5}", 1..3), reads in prop::collection::vec("[abc]{0,4}", 0..12)) {
             let masker = Masker::new(&secrets);
             let (mut held, mut shown) = (Vec::new(), Vec::new());
-            for read in &reads {
-                held.extend_from_slice(read.as_bytes());
-                let settled: Vec<u8> = held.drain(..masker.settled(&held)).collect();
-                shown.extend_from_slice(&masker.mask(&settled));
+            for read in reads.iter().map(|read| Some(read.as_bytes())).chain([None]) {
+                shown.extend(masker.mask_next(&mut held, read));
             }
-            shown.extend_from_slice(&masker.mask(&held));
             prop_assert_eq!(String::from_utf8(shown).unwrap(), masker.mask_str(&reads.concat()));
         }
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hyper::{Request, Response, StatusCode, header, http::response::Parts};
 use ostler_core::documents::Outcome;
 use ostler_wire::{Quality, Reader};
@@ -54,11 +53,7 @@ async fn pass_reply(meter: &Meter, lane: &Lane, mut head: Parts, mut source: Sou
         let ended = chunk.is_none();
         match masker {
             None => chunk.into_iter().for_each(|chunk| inlet.push(chunk)),
-            Some(masker) => {
-                held.extend_from_slice(&chunk.unwrap_or_default());
-                let settled = if ended { held.len() } else { masker.settled(&held) };
-                inlet.push(Bytes::copy_from_slice(&masker.mask(held.drain(..settled).as_slice())));
-            }
+            Some(masker) => inlet.push(masker.mask_next(&mut held, chunk.as_deref()).into()),
         }
         if ended {
             lane.upstream.recycle(source);
