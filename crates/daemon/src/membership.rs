@@ -49,7 +49,7 @@ fn read(state: &StateDir, sealer: &Sealer) -> Result<Option<Stored>> {
 }
 
 fn store(state: &StateDir, sealer: &Sealer, database: Database, binds: bool) -> Result<Stored> {
-    let id = read(state, sealer)?.map_or_else(|| seal::random::<16>().map(hex::encode), |before| Ok(before.id))?;
+    let id = read(state, sealer)?.map_or_else(seal::random_id, |before| Ok(before.id))?;
     let stored = Stored { database, binds, id };
     files::replace(&file(state), &sealer.seal(&stored)?, Keep::Forever).cannot("keep the database's URL")?;
     Ok(stored)

@@ -21,6 +21,10 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+pub fn random_id() -> Result<String> {
+    random::<16>().map(hex::encode)
+}
+
 impl Sealer {
     pub fn open(key_file: &Path) -> Result<Self> {
         if !key_file.exists() {

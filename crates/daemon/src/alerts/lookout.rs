@@ -20,7 +20,7 @@ use ostler_core::{
 use ostler_ledger::{AgentId, AlertChange, Change, Period};
 use ostler_meter::PoolStanding;
 
-use super::{Active, alert, new_id};
+use super::{Active, alert, random_id};
 use crate::{agent::Agent, fleet::Fleet};
 
 const CURSOR: &str = "alert_cursor";
@@ -81,7 +81,7 @@ impl Lookout {
         let (ledger, mut rules) = (&fleet.shared.ledger, fleet.shared.alerts.rules.lock());
         let Some(since) = rules.values().map(|active| active.stored.since).min() else { return Ok(()) };
         let events = ledger.lookup().happenings(self.cursor.max(since), PAGE)?;
-        let (batch, mut changes) = (new_id()?, Vec::new());
+        let (batch, mut changes) = (random_id()?, Vec::new());
         for (agent, Numbered { record, cursor }) in &events {
             for (name, active) in rules.iter_mut().filter(|(_, active)| active.stored.since < *cursor) {
                 let mut notebook = Notebook { name, active, changes: &mut changes };

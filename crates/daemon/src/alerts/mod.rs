@@ -24,7 +24,7 @@ use receiver::Address;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{fleet::Fleet, seal, shared::Shared};
+use crate::{fleet::Fleet, seal::random_id, shared::Shared};
 
 const MOST_RULES: usize = 100;
 
@@ -52,10 +52,6 @@ impl Active {
 
 fn alert(id: String, rule: &Name, at: Timestamp, news: News) -> Alert {
     Alert { schema_version: Version, id, rule: rule.clone(), at, news }
-}
-
-fn new_id() -> Result<String> {
-    seal::random::<16>().map(hex::encode)
 }
 
 fn unknown(name: &Name) -> Error {
@@ -127,7 +123,7 @@ pub async fn remove(shared: &Shared, name: Name) -> Result<u64> {
 pub async fn test(shared: &Shared, name: Name) -> Result<()> {
     let courier = shared.alerts.rules.lock().get(&name).ok_or_else(|| unknown(&name))?.courier.clone();
     let news = News { text: format!("Ostler: a test of the alert '{name}'"), ..News::default() };
-    courier.deliver(&alert(new_id()?, &name, Timestamp::now(), news)).await?;
+    courier.deliver(&alert(random_id()?, &name, Timestamp::now(), news)).await?;
     courier.revived.notify_waiters();
     Ok(())
 }

@@ -1,7 +1,10 @@
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use ostler::{Client, Result, api::Request};
-use ostler_core::web::{WebLink, WebOrder};
+use ostler_core::{
+    config::values,
+    web::{WebLink, WebOrder},
+};
 
 use super::{output, own_env};
 
@@ -38,9 +41,7 @@ pub struct Args {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").unwrap_or(text).parse();
-    let local = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    local.or_else(|_| text.parse()).map_err(|_| "write a port such as 7070, or an address such as 0.0.0.0:7070")
+    values::address(text).map_err(|_| "write a port such as 7070, or an address such as 0.0.0.0:7070")
 }
 
 pub fn run(client: &Client, args: Args) -> Result<()> {

@@ -25,7 +25,7 @@ pub struct Provider {
 impl Plan {
     /// Returns the lane's base URL. Its prefix is new unless one is `kept`.
     pub fn add_lane(&mut self, target: Target, kept: Option<String>) -> Result<String> {
-        let prefix = kept.map_or_else(|| seal::random::<16>().map(hex::encode), Ok)?;
+        let prefix = kept.map_or_else(seal::random_id, Ok)?;
         let url = format!("http://127.0.0.1:{}/{prefix}", self.port);
         self.lanes.push((prefix, target));
         Ok(url)
