@@ -8,45 +8,15 @@ use std::sync::Arc;
 use jiff::{Timestamp, civil::Date};
 use ostler_core::{
     Name, Result,
-    budget::{Amount, Breach, Budget, Limit, Scope, Spent},
-    config::Config,
-    money::Rates,
-    pool::PoolName,
+    budget::{Breach, Scope, Spent},
     status::{RunId, Status},
-    usage::{Tokens, Totals},
+    usage::Totals,
 };
 use ostler_ledger::{AgentId, Period, Reader};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
-use crate::{Day, Exhaustion, PoolStanding, alarm::Alarm, lease::Lease, pricing::Pricing};
-
-/// The settings that apply at once.
-#[derive(Clone, Debug, Default)]
-pub struct Terms {
-    pub budget: Budget,
-    pub rates: Option<Rates>,
-    /// Prices usage lines that name no known model.
-    pub model: Arc<str>,
-    pub allowed_unmetered: Vec<String>,
-}
-
-impl Terms {
-    pub fn of(config: &Config) -> Self {
-        Self {
-            budget: config.budget(),
-            rates: config.rates(),
-            model: config.get("model").unwrap_or_default().into(),
-            allowed_unmetered: config.words("metering.allow_unmetered").unwrap_or_default(),
-        }
-    }
-
-    /// The nano-dollars of a usage line, if it has a price.
-    pub fn price_line(&self, tokens: Tokens, model: &str) -> Option<u64> {
-        let pricing = Pricing::find(self.rates, model, "").or_else(|| Pricing::find(None, &self.model, ""));
-        pricing.map(|pricing| pricing.cost(&tokens.into()))
-    }
-}
+use crate::{Day, PoolStanding, Terms, books::Books};
 
 pub struct Account {
     /// The agent whose bill it goes on.
@@ -68,23 +38,6 @@ pub(crate) enum Holder {
     /// A share of an agent's spending: a caller's, or with no name a rollout's.
     Share(Option<Name>),
     Pool,
-}
-
-pub(crate) struct Books {
-    pub terms: Arc<Terms>,
-    pub run: Option<RunId>,
-    pub day: Day,
-    pub spent: Spent,
-    pub reserved: Amount,
-    pub in_flight: usize,
-    pub breaches: Vec<Breach>,
-    /// Breaches that [`Account::take_new_breaches`] has not returned yet.
-    pub new_breaches: Vec<Breach>,
-    pub alarm: Arc<Alarm>,
-    /// Only a pool's account has these, and only a shared pool's has a lease.
-    pub pool: Option<PoolName>,
-    pub remembered: Option<Exhaustion>,
-    pub lease: Option<Lease>,
 }
 
 pub struct Standing {
@@ -298,53 +251,4 @@ fn recorded(ledger: &Reader, id: AgentId, caller: Option<&Name>, run: Option<Run
         month: Totals::default(),
         cumulative: ledger.totals(id, caller, Period::All)?,
     })
-}
-
-impl Books {
-    /// A pool is hard even before its limit is known.
-    pub fn is_hard(&self) -> bool {
-        self.pool.is_some() || self.terms.budget.is_hard()
-    }
-
-    pub fn charge(&mut self, run: RunId, at: Timestamp, totals: &Totals) -> Date {
-        let today = at >= self.day.begins || self.lease.is_some();
-        let day = if today { self.day.date } else { Day::of(at).date };
-        self.spent.cumulative.add(totals);
-        if today {
-            self.spent.day.add(totals);
-        }
-        if day.first_of_month() == self.day.date.first_of_month() {
-            self.spent.month.add(totals);
-        }
-        if let Some(lease) = self.lease.as_mut().filter(|_| totals.tokens() > 0) {
-            lease.spend(totals.into());
-        }
-        if self.run == Some(run) {
-            self.spent.run.add(totals);
-        }
-        self.check();
-        day
-    }
-
-    fn clear(&mut self, scope: Scope) {
-        self.breaches.retain(|breach| breach.limit.scope != scope);
-        self.check();
-    }
-
-    pub fn check(&mut self) {
-        for limit in self.terms.budget.reached(&self.spent).collect::<Vec<_>>() {
-            self.exhaust(limit, None);
-        }
-    }
-
-    pub fn exhaust(&mut self, limit: Limit, needed: Option<u64>) -> Breach {
-        let breach = Breach { limit, observed: limit.observed(&self.spent), needed, pool: self.pool };
-        if !self.breaches.iter().any(|known| known.limit == limit) {
-            self.breaches.push(breach);
-            self.new_breaches.push(breach);
-            self.alarm.ring();
-            self.lease.iter_mut().for_each(|lease| lease.recall(false));
-        }
-        breach
-    }
 }

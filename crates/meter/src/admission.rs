@@ -12,7 +12,8 @@ use ostler_core::{
 };
 
 use crate::{
-    account::{Account, Books, Holder},
+    account::{Account, Holder},
+    books::Books,
     lease::Fit,
 };
 

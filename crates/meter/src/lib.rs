@@ -3,14 +3,16 @@
 mod account;
 mod admission;
 mod alarm;
+mod books;
 mod day;
 mod lease;
 mod pool;
 mod pricing;
 mod proxy;
 mod slots;
+mod terms;
 
-pub use account::{Account, Standing, Terms};
+pub use account::{Account, Standing};
 pub use day::Day;
 pub use lease::{Ask, RENEWAL, Slice};
 pub use pool::{Exhaustion, Pool, PoolStanding};
@@ -19,3 +21,4 @@ pub use proxy::{
     Gate, Lane, Meter, Setbacks, Target, Upstream,
     upstream::{explain, post::post, probe, tls_config},
 };
+pub use terms::Terms;

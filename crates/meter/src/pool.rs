@@ -15,7 +15,8 @@ use tokio::sync::Notify;
 
 use crate::{
     Account, Day, Terms,
-    account::{Books, Holder},
+    account::Holder,
+    books::Books,
     lease::{Ask, Lease, Slice, Trouble},
 };
 
