@@ -1,7 +1,6 @@
 //! One agent's supervisor: a state machine that never waits.
 //!
-//! Whatever must wait runs as a task and then re-enters through [`Agent::lock`]. When that lock is released, the
-//! status is queued for the ledger together with the usage and events that led to it.
+//! Whatever must wait runs as a task and then re-enters through [`Agent::lock`].
 
 mod acp;
 mod blueprint;
@@ -12,9 +11,11 @@ mod ending;
 mod enforce;
 mod engine;
 mod foreground;
+mod guard;
 mod history;
 mod hosting;
 mod ingest;
+mod later;
 mod launch;
 mod link;
 mod pause;
@@ -28,14 +29,14 @@ mod verbs;
 mod view;
 
 use std::{
-    ops::{Deref, DerefMut},
+    ops::Deref,
     path::PathBuf,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 pub use blueprint::furnish;
 use jiff::Timestamp;
+use later::{Task, from_now, since, until};
 use ostler_core::{
     Error, ErrorKind, Name, Result,
     config::Config,
@@ -50,14 +51,10 @@ use ostler_process::{
     Stall,
     journal::{Tag, Writer},
 };
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::RwLock;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::shared::Shared;
-
-/// Dropping it cancels the work.
-type Task = AbortOnDropHandle<()>;
 
 #[derive(Clone)]
 pub struct Agent(Arc<Inner>);
@@ -101,11 +98,6 @@ pub struct Supervisor {
     history_behind: bool,
     notes: Option<Writer>,
     housekeeping: Option<Task>,
-}
-
-pub struct Guard<'a> {
-    supervisor: RwLockWriteGuard<'a, Supervisor>,
-    agent: &'a Agent,
 }
 
 impl Agent {
@@ -167,10 +159,6 @@ impl Agent {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub fn lock(&self) -> Guard<'_> {
-        Guard { supervisor: self.0.supervisor.try_write().expect("the supervisor is not in use"), agent: self }
-    }
-
     pub fn peek(&self) -> impl Deref<Target = Supervisor> {
         self.0.supervisor.try_read().expect("the supervisor is not being changed")
     }
@@ -196,46 +184,6 @@ impl Agent {
     }
 }
 
-impl Deref for Guard<'_> {
-    type Target = Supervisor;
-
-    fn deref(&self) -> &Supervisor {
-        &self.supervisor
-    }
-}
-
-impl DerefMut for Guard<'_> {
-    fn deref_mut(&mut self) -> &mut Supervisor {
-        &mut self.supervisor
-    }
-}
-
-impl Drop for Guard<'_> {
-    fn drop(&mut self) {
-        let this = &mut *self.supervisor;
-        if this.status != this.saved {
-            this.saved = this.status.clone();
-            this.unsaved.push(Change::Status(this.account.id, this.status.clone().into()));
-        }
-        if let Some(guest) = &this.guest {
-            this.unsaved = this.unsaved.drain(..).filter_map(|change| guest.redirect(&this.account, change)).collect();
-        }
-        if this.unsaved.iter().any(|change| matches!(change, Change::Event(..))) {
-            this.history_behind = true;
-            self.agent.settle_soon();
-        }
-        if !this.unsaved.is_empty() {
-            this.ticket = this.shared.ledger.push(std::mem::take(&mut this.unsaved));
-        }
-        if this.notes.as_ref().is_some_and(|notes| !notes.is_flushed()) {
-            // On a full disk the notes stay queued, and housekeeping brings us back here.
-            let _ = this.notes.as_mut().map(Writer::flush);
-            this.keep_house();
-        }
-        self.agent.0.changed.send_replace(());
-    }
-}
-
 impl Supervisor {
     pub fn status(&self) -> &Status {
         &self.status
@@ -255,25 +203,6 @@ impl Supervisor {
 
     fn home(&self) -> PathBuf {
         self.guest.as_ref().map_or_else(|| self.shared.state.home(&self.name), |guest| guest.stall.guest_home())
-    }
-
-    /// Awaits `work`, then hands its result to `then` under the lock.
-    fn later<T>(
-        &self,
-        work: impl Future<Output = T> + Send + 'static,
-        then: impl FnOnce(&mut Self, T) + Send + 'static,
-    ) -> Task {
-        let this = self.this.clone();
-        Task::new(tokio::spawn(async move {
-            let done = work.await;
-            if let Some(inner) = this.upgrade() {
-                then(&mut Agent(inner).lock(), done);
-            }
-        }))
-    }
-
-    fn at(&self, time: Timestamp, then: impl FnOnce(&mut Self) + Send + 'static) -> Task {
-        self.later(tokio::time::sleep(until(time)), |this, ()| then(this))
     }
 
     /// A line of Ostler's own in the agent's log.
@@ -327,16 +256,4 @@ impl Supervisor {
     fn emit(&mut self, event: Event) {
         self.unsaved.push(Change::Event(self.account.id, event.into()));
     }
-}
-
-fn until(time: Timestamp) -> Duration {
-    time.duration_since(Timestamp::now()).try_into().unwrap_or_default()
-}
-
-fn since(time: Timestamp) -> Duration {
-    Timestamp::now().duration_since(time).try_into().unwrap_or_default()
-}
-
-fn from_now(wait: Duration) -> Timestamp {
-    Timestamp::now().saturating_add(wait).unwrap_or(Timestamp::MAX)
 }
