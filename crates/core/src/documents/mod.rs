@@ -26,6 +26,9 @@ impl<'de, const N: u32> Deserialize<'de> for Version<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match u32::deserialize(deserializer)? {
             found if found == N => Ok(Self),
+            found if found > N => {
+                Err(serde::de::Error::custom(format!("schema_version {found} is from a newer Ostler")))
+            }
             found => Err(serde::de::Error::custom(format!("schema_version is {found}, not {N}"))),
         }
     }
