@@ -6,6 +6,7 @@ test what they were given.
 
 import base64
 import json
+import os
 import shlex
 import socket
 import subprocess
@@ -131,7 +132,8 @@ def test_a_supervised_agent_through_hooks_crashes_and_a_daemon_kill(ostler, sand
     ostler("agent", "stop", "a")
 
     ostler.register("b", "env >&2; exit 1", config)
-    assert "****" in ostler("agent", "start", "b", code=1).stderr + "".join(ostler.log("b"))
+    ostler("agent", "start", "b", code=None)
+    printed(ostler, "b", "OWN=****")
     ostler("adapter", "check", ostler.adapter("c", "env >&2; exit 1"), "--set", "agent.OWN=secret:MINE", code=1)
     ostler("kube", "render", "a", "--image", "example.com/agents:1")
     read_everything(ostler, "a", "b")
@@ -179,7 +181,7 @@ def test_an_acp_agent_s_replies_and_mcp_servers(ostler):
 def test_an_engine_its_door_and_its_api_routes(ostler, tattler, dead):
     work, entry = engines.workdir(ostler), ostler.folder.parent / "entry.json"
     script = f"""read -r word; {SPILL}
-case $word in fail) exit 1 ;; wait) touch waiting; until [ -e go ]; do sleep 0.05; done ;; esac"""
+case $word in fail) exit 1 ;; wait) echo >waiting; read -r _ <go ;; esac"""
     fields = {"file": str(engines.shell(ostler, "e", script)), "argsNew": [], "output": "text", "workdir": str(work)}
     entry.write_text(
         json.dumps(fields | {"model": "main|m", "env": {"A_TOKEN": CANARY["entry"], "B": "secret:STORED"}})
@@ -203,10 +205,11 @@ case $word in fail) exit 1 ;; wait) touch waiting; until [ -e go ]; do sleep 0.0
     for method, text in (("SendMessage", "hello"), ("SendStreamingMessage", "hello"), ("SendMessage", "fail")):
         assert heard_whole(ostler, alice.open("POST", "/", request(method, message=message(text))))[0] == 200
 
+    os.mkfifo(work / "go")
     task = alice.begin("wait")
     until((work / "waiting").exists)
-    assert ostler.leaks({f"environment:{it}": ["entry", "stored"] for it in ("sh", "sleep", "bwrap")}) == {}
-    (work / "go").touch()
+    assert ostler.leaks({f"environment:{it}": ["entry", "stored"] for it in ("sh", "bwrap")}) == {}
+    (work / "go").write_text("\n")
     alice.ended(task)
     ostler.hear("tasks", json.dumps([alice.result("ListTasks", includeArtifacts=True), alice.fetch().data.decode()]))
     for words in ("engine list a", "engine show a", "api list a", "peer list a", "policy list a", "identity a"):

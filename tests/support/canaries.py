@@ -8,7 +8,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from support.driver import Ostler
+from support.driver import Ostler, process_state
 from support.machine import children
 
 NAMES = [
@@ -90,7 +90,7 @@ class Watched(Ostler):
         status = self.daemon()
         commands = [child.pid for child in self.children if child.poll() is None]
         roots = commands + [status[role] for role in ("pid", "launcher_pid") if role in status]
-        for pid in {pid for root in roots for pid in tree(root)}:
+        for pid in filter(process_state, {pid for root in roots for pid in tree(root)}):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 words, env = (Path(f"/proc/{pid}/{part}").read_bytes() for part in ("cmdline", "environ"))
                 program = os.path.basename(words.split(b"\0")[0].decode())
