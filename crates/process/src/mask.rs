@@ -63,8 +63,26 @@ impl Masker {
         masked.into()
     }
 
+    /// Also hides the start of a secret where an excerpt has cut it short.
     pub fn mask_str(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask(text.as_bytes())).into_owned()
+        let masked = self.mask(text.as_bytes());
+        let mut shown = Vec::with_capacity(masked.len());
+        let mut done = 0;
+        for cut in memmem::find_iter(&masked, "…") {
+            let start = done + self.settled(&masked[done..cut]);
+            shown.extend_from_slice(&masked[done..start]);
+            shown.extend_from_slice(if cut - start < SHORTEST_PART { &masked[start..cut] } else { MASK });
+            done = cut;
+        }
+        shown.extend_from_slice(&masked[done..]);
+        String::from_utf8_lossy(&shown).into_owned()
+    }
+
+    /// Masks a stream. `held` keeps what may be the start of a secret until the next chunk; `None` is the end.
+    pub fn mask_next(&self, held: &mut Vec<u8>, chunk: Option<&[u8]>) -> Vec<u8> {
+        held.extend_from_slice(chunk.unwrap_or_default());
+        let settled = chunk.map_or(held.len(), |_| self.settled(held));
+        self.mask(held.drain(..settled).as_slice()).into_owned()
     }
 
     /// How much of `text` can be masked and passed on now, whatever follows it.
@@ -89,18 +107,21 @@ mod tests {
         assert_eq!(masker.mask_str(r#"abcdef {"k":"p\"w"} second line"#), r#"**** {"k":"****"} ****"#);
     }
 
+    #[test]
+    fn a_secret_that_an_excerpt_cut_short_is_hidden() {
+        let masker = Masker::new(&["sk-0123456789".into()]);
+        assert_eq!(masker.mask_str("a sk-012345… b sk-… c sk-01234567…"), "a ****… b sk-… c ****…");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
         #[test]
         fn a_secret_is_hidden_wherever_reads_fall(secrets in prop::collection::vec("[ab]{2,5}", 1..3), reads in prop::collection::vec("[abc]{0,4}", 0..12)) {
             let masker = Masker::new(&secrets);
             let (mut held, mut shown) = (Vec::new(), Vec::new());
-            for read in &reads {
-                held.extend_from_slice(read.as_bytes());
-                let settled: Vec<u8> = held.drain(..masker.settled(&held)).collect();
-                shown.extend_from_slice(&masker.mask(&settled));
+            for read in reads.iter().map(|read| Some(read.as_bytes())).chain([None]) {
+                shown.extend(masker.mask_next(&mut held, read));
             }
-            shown.extend_from_slice(&masker.mask(&held));
             prop_assert_eq!(String::from_utf8(shown).unwrap(), masker.mask_str(&reads.concat()));
         }
     }

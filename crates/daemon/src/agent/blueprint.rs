@@ -7,13 +7,13 @@ use std::{
 
 use ostler_core::{
     Context, Error, ErrorKind, Name, Result,
-    api::Env,
+    api::{Env, secret_in},
     blueprint::{Blueprint, Source, Survey},
     config::{PASS_THROUGH, secret_name, values::mcp_servers},
     documents::Version,
     manifest::{self, Command, Manifest},
     status::Origin,
-    store::Store,
+    store::{ApiRoute, Store},
 };
 use ostler_ledger::Change;
 use ostler_process::{
@@ -22,12 +22,7 @@ use ostler_process::{
 };
 
 use super::Supervisor;
-use crate::{
-    fleet::Fleet,
-    manifest_file,
-    secrets::{Resolver, looks_secret},
-    vault::Vault,
-};
+use crate::{fleet::Fleet, manifest_file, secrets::Resolver, vault::Vault};
 
 /// The values in the secrets file.
 struct Known(Vec<String>);
@@ -39,7 +34,7 @@ impl Known {
 
     fn is_secret(&self, variable: &str, value: &str) -> bool {
         let is_plain = value.is_empty() || value.contains("{{") || secret_name(value).is_some();
-        self.are_in(value) || (looks_secret(variable) && !is_plain)
+        self.are_in(value) || (secret_in(variable, value).is_some() && !is_plain)
     }
 }
 
@@ -99,7 +94,7 @@ impl Supervisor {
         let vault = self.has_vault().then(|| self.vault()).transpose()?;
         let engines = || vault.iter().flat_map(|vault| vault.store.engines.values());
         let sealed = engines().flat_map(|engine| engine.entry.env.iter().flatten());
-        let sealed = sealed.chain(vault.iter().flat_map(|it| it.store.routes.values()).flat_map(|api| &api.headers));
+        let headers = vault.iter().flat_map(|it| it.store.routes.values()).flat_map(|api| api.headers.values());
         let mut routes = self.shared.routes();
         routes.retain(|name: &Name, _| self.uses_route(name));
         let values = self
@@ -107,6 +102,7 @@ impl Supervisor {
             .iter()
             .map(|(_, value)| value)
             .chain(server_variables().chain(sealed).map(|(_, value)| &**value));
+        let values = values.chain(headers.map(|value| ApiRoute::split_value(value).1));
         let values = values.chain(routes.values().filter_map(|route| route.key.as_deref()));
         let secrets = values.filter_map(secret_name).map(String::from).chain(inline_secrets.clone()).collect();
 
