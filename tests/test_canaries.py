@@ -285,24 +285,24 @@ def test_a_harness_s_code_never_gets_the_database(ostler):
 
 def test_a_training_run_and_its_results(ostler):
     zoo = Zoo(ostler)
-    ostler.env |= {"ZOO": CANARY["training"], "SHELL_API_KEY": ostler.env.pop("SHELL_TOKEN")}
+    ostler.env["ZOO"] = CANARY["training"]
     learner = f"""env >"$OSTLER_NOTES/env"; env | rev >"$OSTLER_NOTES/given"; printf '{RULES}' >ADAPTER.md
 mkdir -p skills/a; env >skills/a/env.txt; echo >>"$OSTLER_NOTES/steps"
 [ "$(wc -l <"$OSTLER_NOTES/steps")" = 2 ] || {{ env >&2; exit 1; }}"""
     judge = """import os
 def score(task, run):
     if task["id"] == "train-0":
-        raise Exception(os.environ["SHELL_API_KEY"])
+        raise Exception(os.environ["SHELL_TOKEN"])
     if task["id"] == "train-1":
-        return "x" * 140 + os.environ["SHELL_API_KEY"]
+        return "x" * 140 + os.environ["SHELL_TOKEN"]
     return {"score": float(task["expected"] in run.output), "feedback": str(dict(os.environ))}
 """
     zoo.write({"agent.sh": f"{SPILL}; {AGENT}", "learner.sh": learner, "judge.py": judge})
     with Model() as model:
         llm = f"llm={{base_url: '{model.url}/v1', model: thinker, api_key_env: ZOO}}"
-        zoo.base = [llm, "judge={path: judge.py}"]
+        zoo.base = [llm, "judge={path: judge.py}", f"agent.params.env={{OWN_TOKEN: x{CANARY['agent']}}}"]
         zoo.train()
-        assert ostler.given((zoo.run / "journal.jsonl").read_text()) == {"shell", "training"}
+        assert ostler.given((zoo.run / "journal.jsonl").read_text()) == {"agent", "shell", "training"}
         assert ostler.given((zoo.run / "state/given").read_text()) == {"shell", "training"}
         assert zoo.result() == RULES
         zoo("eval", "--against", "root")

@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use ostler_core::{Error, api::Env, text::excerpt};
+use ostler_core::{
+    Error,
+    api::{Env, secret_in},
+    text::excerpt,
+};
 use ostler_process::Masker;
 use serde_json::{Map, Value, json};
 
 use crate::{
     Stop,
+    config::{Config, Who},
     search::{Flow, Halt},
 };
 
@@ -21,7 +26,7 @@ pub struct Llm {
     agent: ureq::Agent,
     url: String,
     key: String,
-    /// Hides the key of every provider, since a command inherits them all.
+    /// Hides every secret variable, since a command inherits them all.
     pub keys: Masker,
     stop: Stop,
 }
@@ -41,13 +46,15 @@ struct Answer {
 }
 
 impl Llm {
-    pub fn new(env: &Env, concurrency: usize, stop: Stop) -> Self {
+    pub fn new(run: &Config, env: &Env, stop: Stop) -> Self {
+        let concurrency = run.actor.concurrency;
         let value = |name| env.value(name).unwrap_or_default().to_string_lossy().trim().to_string();
         let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
         let config = config.max_idle_connections(concurrency).max_idle_connections_per_host(concurrency);
-        let keys = env.iter().filter(|(name, _)| name.to_string_lossy().ends_with("API_KEY"));
-        let keys: Vec<String> =
-            keys.map(|(_, key)| key.to_string_lossy().into()).filter(|key: &String| !is_placeholder(key)).collect();
+        let scripts = [run.actor.who.script(), run.judge.script(), run.learner.who.as_ref().and_then(Who::script)];
+        let added = scripts.into_iter().flatten().flat_map(|script| &script.env);
+        let added = added.filter_map(|(name, value)| secret_in(name, value)).map(String::from);
+        let keys: Vec<String> = env.secrets().chain(added).filter(|key| !is_placeholder(key)).collect();
         let url = value(BASE_URL) + "/chat/completions";
         Self { agent: config.build().into(), url, key: value(KEY), keys: Masker::new(&keys), stop }
     }

@@ -85,7 +85,7 @@ impl<'a> Rig<'a> {
         let config = &setup.config;
         let way = host.way_to_meter()?;
         setup.confiner.way_to_meter.get_or_init(|| way);
-        let llm = Llm::new(&purse.env, config.actor.concurrency, stop.clone());
+        let llm = Llm::new(config, &purse.env, stop.clone());
         let mut rig = Self { setup, host, stop, purse, llm, residents: [None, None] };
         let parts =
             [(config.actor.who.script(), config.actor.limit), (config.judge.script(), config.trainer.call_limit)];
