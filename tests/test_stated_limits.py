@@ -178,6 +178,17 @@ def test_a_secrets_file_full_of_mistakes_does_not_stall_the_daemon(ostler, cappe
     assert "secrets.toml: is larger than 4,194,304 bytes" in capped("secret", "list", code=1).stderr
 
 
+@pytest.mark.parametrize("full", [lines('K{} = "x"', 1000), 'K0 = "x"\n#'.ljust(4 * MB)], ids=["count", "size"])
+def test_a_secret_that_would_make_the_file_unreadable_is_refused(ostler, capped, full):
+    file = ostler.state / "secrets.toml"
+    file.touch(0o600)
+    file.write_text(full)
+    assert "1000 secrets and 4 MB" in capped("secret", "set", "MORE", input="x", code=1).stderr
+    assert "K0" in capped("secret", "list").stdout
+    file.write_text(lines('K{} = "x"', 1001))
+    assert "more than 1000 secrets" in capped("secret", "list", code=1).stderr
+
+
 def test_the_web_port_takes_16_mb_of_text_in_a_body_of_32(ostler, capped, web):
     ostler.start("a", "exec cat >/dev/null")
 

@@ -27,9 +27,16 @@ fn read(file: &Path) -> Result<String> {
     files::read_text(file, LARGEST_FILE).cannot("read the secrets file")
 }
 
+/// Each is looked for in every line of every log.
+const MOST_SECRETS: usize = 1000;
+
 fn parse(file: &Path, text: &str) -> Result<BTreeMap<String, Result<String>>> {
     Node::read(&file.to_string_lossy(), text, |root| {
-        Ok(root.entries()?.into_iter().map(|(name, value)| (name.into(), value.string())).collect())
+        let entries = root.entries()?;
+        if entries.len() > MOST_SECRETS {
+            return Err(root.error(format!("has more than {MOST_SECRETS} secrets")));
+        }
+        Ok(entries.into_iter().map(|(name, value)| (name.into(), value.string())).collect())
     })
 }
 
@@ -55,7 +62,13 @@ pub fn store(file: &Path, name: &str, value: Option<&str>) -> Result<()> {
         Some(value) => document[name] = toml_edit::value(value),
         None => drop(document.remove(name).ok_or_else(|| ErrorKind::NotFound.error(format!("no secret '{name}'")))?),
     }
-    files::replace(file, document.to_string().as_bytes(), Keep::Forever).cannot("write the secrets file")
+    let text = document.to_string();
+    // What is written must be read again.
+    if text.len() as u64 > LARGEST_FILE || document.len() > MOST_SECRETS {
+        let most = format!("{MOST_SECRETS} secrets and {} MB", LARGEST_FILE >> 20);
+        return Err(Error::failed(format!("the secrets file may have {most}")).hint("remove one first"));
+    }
+    files::replace(file, text.as_bytes(), Keep::Forever).cannot("write the secrets file")
 }
 
 /// Looks secrets up in a caller's environment, then in the file.
