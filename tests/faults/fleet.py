@@ -1,0 +1,125 @@
+"""The agents, their limits, and the ways to ask them for work."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from support.door import free_port
+from support.driver import Ostler
+from support.engines import entry, shell
+from support.metered import OBSERVED
+from support.training import Zoo
+
+from faults import programs
+from faults.stand_in import INPUT, TIMEOUT
+
+TELLERS = ["free-teller", "held-teller", "capped-teller"]
+STREAMERS = ["blocked-streamer", "paused-streamer"]
+# Each of these has one process and a keeper.
+KEPT = [*TELLERS, *STREAMERS, "talker"]
+AGENTS = [*KEPT, "server"]
+RATES = {"input": 3, "output": 15}
+TEXT_ENGINE = {"argsNew": [], "output": "text", "replyField": None}
+CALL = INPUT + programs.CAP
+TRAINING_TOKENS = 12 * CALL
+# For each limit: whom it holds, its unit, about what they spend in one rest, and the command that sets it.
+LIMITS = {
+    "capped-teller": (["capped-teller"], "tokens", 3, "agent config set capped-teller budget.tokens.cumulative"),
+    "blocked-streamer": (
+        ["blocked-streamer"],
+        "tokens",
+        2 * CALL,
+        "agent config set blocked-streamer budget.tokens.cumulative",
+    ),
+    "paused-streamer": (
+        ["paused-streamer"],
+        "dollars",
+        30 * CALL,
+        "agent config set paused-streamer budget.dollars.cumulative",
+    ),
+    "pool": (["talker", "server"], "tokens", CALL, "pool set pool --tokens"),
+    "caller": (["server"], "tokens", CALL // 3, "peer limit server client --tokens"),
+}
+
+
+class Fleet:
+    def __init__(self, folder, provider):
+        self.folder, self.provider, self.disk = folder, provider, folder / "disk"
+        self.ostler = ostler = Ostler(folder)
+        ostler.state = self.disk / "state"
+        ostler.env |= {"OSTLER_STATE_DIR": str(ostler.state), "OPENAI_API_KEY": "none"}
+        self.limits = {}
+        ostler("pool", "create", "pool", "--tokens", 1)
+        for name in TELLERS:
+            ostler.register(name, self.program("teller", name))
+        ostler.set("held-teller", {"budget.tokens.per_run": 10**9})
+        for name in STREAMERS:
+            ostler.register(name, self.program("streamer", name), self.metering(name), **OBSERVED)
+        ostler.set("blocked-streamer", {"budget.breach_action": "block"})
+        self.add_talker()
+        self.add_server()
+        for name in KEPT:
+            ostler.set(name, {"restart.policy": "always"})
+        self.zoo = Zoo(ostler)
+        self.zoo.tasks(train=4, val=0, test=2)
+        self.zoo.write({"agent.sh": "exec " + shlex.join(self.program("actor", "actor"))})
+
+    def witness(self, name):
+        return self.folder / "witness" / name
+
+    def program(self, role, name):
+        self.witness(name).mkdir(parents=True)
+        return [sys.executable, "-SB", programs.__file__, role, str(self.witness(name))]
+
+    def metering(self, name):
+        rates = {f"cost.rate.{side}": rate for side, rate in RATES.items()}
+        return rates | {"metering.upstream_base_url": f"{self.provider.url}/{name}", "metering.timeout_secs": TIMEOUT}
+
+    def add_talker(self):
+        command, *args = self.program("talker", "talker")
+        self.ostler("agent", "register", "talker", "--kind", "acp")
+        config = {"acp.command": command, "acp.args": json.dumps(args), "budget.pool": "pool"}
+        self.ostler.set("talker", self.metering("talker") | config)
+
+    def add_server(self):
+        ostler, port = self.ostler, free_port()
+        source = Path(programs.__file__).read_text()
+        file = shell(ostler, "engine", f"exec {shlex.join([sys.executable, '-SBc', source, 'engine'])}")
+        ostler("agent", "register", "server", "client", "--engine", entry(ostler, file, **TEXT_ENGINE))
+        config = {"serve.listen": port, "budget.pool": "pool", "sandbox.network": "meter", "model": "gpt-4o-mini"}
+        ostler.set("server", self.metering("server") | config)
+        server, client = (ostler("identity", name).stdout.strip() for name in ("server", "client"))
+        ostler("peer", "add", "server", "client", "--fingerprint", client)
+        ostler("peer", "add", "client", "server", "--fingerprint", server, "--url", f"https://127.0.0.1:{port}")
+        ostler("policy", "allow", "server", "--caller", "client", "ask")
+        ostler("policy", "allow", "client", "--caller", "server", "call")
+
+    def set_limit(self, name, amount):
+        """Dollars are given in millionths."""
+        _, unit, _, command = LIMITS[name]
+        self.ostler(*command.split(), f"{amount / 1e6:.6f}" if unit == "dollars" else amount)
+        self.limits[name] = amount
+
+    def agents(self):
+        return {agent["name"]: agent for agent in self.ostler.json("agent", "list")["instances"]}
+
+    @staticmethod
+    def ask(cap=programs.CAP):
+        return ["agent", "ask", "talker", cap]
+
+    @staticmethod
+    def call(cap=programs.CAP):
+        return ["call", "client", "server", cap]
+
+    def train(self, run):
+        price = json.dumps(RATES)
+        llm = f"llm={{base_url: '{self.provider.url}/train-{run}', model: gpt-4o-mini, price: {price}}}"
+        trainer = f"{{run_name: {run}, output_dir: '{self.disk}/runs', budget: {{tokens: {TRAINING_TOKENS}}}}}"
+        return self.zoo.words("train", llm, f"trainer={trainer}", "agent.concurrency=2")
+
+
+def spent(agents, limit):
+    names, unit, *_ = LIMITS[limit]
+    fields = ["dollars"] if unit == "dollars" else ["input_tokens", "output_tokens"]
+    return sum(agents[name]["usage"].get(f"cumulative_{field}", 0) for name in names for field in fields)
