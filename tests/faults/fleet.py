@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.door import free_port
 from support.driver import Ostler
-from support.engines import entry, shell
+from support.engines import entry, script
 from support.metered import OBSERVED
 from support.training import Zoo
 
@@ -20,7 +20,7 @@ STREAMERS = ["blocked-streamer", "paused-streamer"]
 KEPT = [*TELLERS, *STREAMERS, "talker"]
 AGENTS = [*KEPT, "server"]
 RATES = {"input": 3, "output": 15}
-TEXT_ENGINE = {"argsNew": [], "output": "text", "replyField": None}
+TEXT_ENGINE = {"argsNew": ["engine"], "output": "text", "replyField": None}
 CALL = INPUT + programs.CAP
 TRAINING_TOKENS = 12 * CALL
 # For each limit: whom it holds, its unit, about what they spend in one rest, and the command that sets it.
@@ -85,7 +85,7 @@ class Fleet:
     def add_server(self):
         ostler, port = self.ostler, free_port()
         source = Path(programs.__file__).read_text()
-        file = shell(ostler, "engine", f"exec {shlex.join([sys.executable, '-SBc', source, 'engine'])}")
+        file = script(ostler, "engine", f"#!{sys.executable} -SB\n{source}")
         ostler("agent", "register", "server", "client", "--engine", entry(ostler, file, **TEXT_ENGINE))
         config = {"serve.listen": port, "budget.pool": "pool", "sandbox.network": "meter", "model": "gpt-4o-mini"}
         ostler.set("server", self.metering("server") | config)
