@@ -64,7 +64,9 @@ def bill(evidence):
         billed = bills.get(call["path"], {"tokens": (0, 0), "breakage": None})
         if call["estimated"]:
             has_cause = billed["breakage"] or call["outcome"] in ("lost", "interrupted")
-            agrees = has_cause and all(ours >= theirs for ours, theirs in zip(counts(call), billed["tokens"], strict=True))
+            agrees = has_cause and all(
+                ours >= theirs for ours, theirs in zip(counts(call), billed["tokens"], strict=True)
+            )
         else:
             agrees = counts(call) == billed["tokens"] and call["dollars"] == price(billed["tokens"])
         if not agrees or not call["instance"].startswith(payer(call["path"])):
@@ -123,7 +125,9 @@ def logs(evidence):
 def usage_lines(evidence):
     updates = [event["event"] for event in evidence.events if event["kind"] == "usage_update"]
     for name in TELLERS:
-        yield from in_sequence(evidence, name, [(it["model"], it["sequence"]) for it in updates if it["instance"] == name])
+        yield from in_sequence(
+            evidence, name, [(it["model"], it["sequence"]) for it in updates if it["instance"] == name]
+        )
 
 
 def histories(evidence):

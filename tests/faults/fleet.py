@@ -29,17 +29,17 @@ LIMITS = {
     "blocked-streamer": (
         ["blocked-streamer"],
         "tokens",
-        2 * CALL,
+        CALL,
         "agent config set blocked-streamer budget.tokens.cumulative",
     ),
     "paused-streamer": (
         ["paused-streamer"],
         "dollars",
-        30 * CALL,
+        15 * CALL,
         "agent config set paused-streamer budget.dollars.cumulative",
     ),
-    "pool": (["talker", "server"], "tokens", CALL, "pool set pool --tokens"),
-    "caller": (["server"], "tokens", CALL // 3, "peer limit server client --tokens"),
+    "pool": (["talker", "server"], "tokens", CALL // 2, "pool set pool --tokens"),
+    "caller": (["server"], "tokens", CALL // 6, "peer limit server client --tokens"),
 }
 
 

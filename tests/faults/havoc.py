@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import time
+from itertools import pairwise
 
 from support.driver import until
 
@@ -12,7 +13,7 @@ from faults import processes
 from faults.fleet import AGENTS, KEPT
 from faults.stand_in import BREAKAGES
 
-KILLS = ["daemon"] * 4 + ["launcher", "daemon and launcher"] + ["keeper", "agent"] * 2 + ["engine", "trainer"]
+KILLS = ["daemon"] * 3 + ["launcher", "daemon and launcher", "trainer"] + ["keeper", "agent", "engine"] * 2
 COMMANDS = [["restart"], ["restart"], ["stop"], ["start"], ["start"], ["pause"], ["resume"], ["drain"]]
 
 
@@ -37,15 +38,19 @@ class Havoc:
 
     def wreak(self, kills, seconds):
         """With no kills, only the provider and the askers' commands suffer."""
-        mild = [self.break_provider, self.interrupt_asker]
-        others = [self.fill_disk, self.command, self.command, *mild] if kills else mild
-        steps = [self.kill] * kills + others * max(2, kills // 7)
+        steps = [self.break_provider, self.interrupt_asker] * 2
+        if kills:
+            steps += [self.kill] * kills + [self.fill_disk, self.command, self.command] * 2
+        else:
+            steps += [self.interrupt_asker] * 10
         self.chance.shuffle(steps)
-        for step in steps:
-            time.sleep(self.chance.uniform(0, 2 * seconds / len(steps)))
+        moments = sorted(self.chance.uniform(0, seconds) for _ in steps)
+        for step, (last, moment) in zip(steps, pairwise([0, *moments]), strict=True):
+            time.sleep(moment - last)
             if self.chance.random() < 0.3 or not kills:
                 self.mend()
             step()
+        time.sleep(seconds - moments[-1])
         self.mend()
 
     def mend(self):
@@ -67,9 +72,12 @@ class Havoc:
         return [pid for role in kind.split(" and ") for pid in processes.playing(role)]
 
     def kill(self):
-        """A target that is not there now gives way to the daemon."""
+        """A target that does not turn up soon gives way to the daemon."""
         kind, name = self.chance.choice(KILLS), self.chance.choice(KEPT)
-        if not (pids := self.victims(kind, name)):
+        deadline = time.monotonic() + 0.5
+        while not (pids := self.victims(kind, name)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if not pids:
             kind, pids = "daemon", until(lambda: processes.playing("daemon"))
         if kind in ("agent", "keeper"):
             self.crashed.add(name)

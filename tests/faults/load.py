@@ -54,6 +54,7 @@ class Load:
         with open(self.fleet.folder / "commands.log", "a") as log:
             print(self.run, child.args[1:5], child.returncode, repr(err), file=log)
         assert "panicked" not in err, err
+        self.tally["commands refused for a full disk"] += "space" in err
         return out if child.returncode == 0 else None
 
     def begin(self, words):

@@ -9,6 +9,8 @@ import threading
 import time
 
 CAP = 300
+# A full disk refuses only a write that needs a new page.
+PADDING = "-" * 1000
 
 
 def call_model(base_url, cap=CAP, stream=False):
@@ -53,7 +55,7 @@ def teller():
     life = Life()
     for sequence, _ in enumerate(paced()):
         usage = {"sequence": sequence, "input_tokens": 2, "output_tokens": 1, "model": life.id}
-        life.write(lambda line, usage=usage: f"{line}KTESIO_USAGE {json.dumps(usage)}\n")
+        life.write(lambda line, usage=usage: f"{line}{PADDING}\nKTESIO_USAGE {json.dumps(usage)}\n")
 
 
 def streamer():

@@ -13,15 +13,15 @@ from support.idle import sleeps
 from faults import processes
 from faults.checks import CHECKS
 from faults.evidence import Evidence
-from faults.fleet import AGENTS, CALL, LIMITS, STREAMERS, Fleet, spent
+from faults.fleet import AGENTS, CALL, LIMITS, STREAMERS, TELLERS, Fleet, spent
 from faults.havoc import Havoc
 from faults.load import Load, is_whole
 from faults.programs import call_model
 from faults.sabotage import prove_checks
 from faults.stand_in import StandIn
 
-KILLS_IN_A_ROUND = 20
-SECONDS_FOR_A_KILL = 0.2
+KILLS_IN_A_ROUND = 10
+SECONDS_FOR_A_KILL = 0.4
 PATIENCE = 45
 ROLES = ["daemon", "launcher", "keeper"]
 # A call with this cap goes alone, and so would wait for ever behind a reservation that was never released.
@@ -59,10 +59,10 @@ def revive(fleet):
 
 
 def make_room(fleet, rests):
-    """Raises each limit, by enough for `rests()` of work and for the calls of `probe`."""
+    """Sets each limit to leave enough for `rests()` of work."""
     agents = fleet.agents()
     for limit, (_, _, pace, _) in LIMITS.items():
-        fleet.set_limit(limit, spent(agents, limit) + int(pace * (rests() + 9)))
+        fleet.set_limit(limit, spent(agents, limit) + math.ceil(pace * rests()))
 
 
 def probe(fleet):
@@ -101,9 +101,10 @@ def run(folder, seed, kills, minutes):
         fleet = Fleet(folder, provider)
 
         def prepare():
-            make_room(fleet, lambda: chance.uniform(0.3, 1.2) * seconds / rest)
+            make_room(fleet, lambda: 100)
             revive(fleet)
             probe(fleet)
+            make_room(fleet, lambda: chance.uniform(0.05, 1) * seconds / rest)
             return fleet.agents()
 
         def gather():
@@ -130,6 +131,11 @@ def run(folder, seed, kills, minutes):
         tally["log lines"] = sum(map(len, evidence.logs.values()))
         tally["limits reached"] = sum(event["kind"] == "budget_breach" for event in evidence.events)
         tally["training runs"] = len(summaries)
+        tally["usage lines"] = told = sum(
+            event["kind"] == "usage_update" and event["event"]["instance"] in TELLERS for event in evidence.events
+        )
+        written = sum(count for name in TELLERS for count, _ in evidence.lives(name).values())
+        tally["usage lines that died with a keeper"] = max(0, written - told)
         for what, count in sorted(tally.items()):
             print(f"{count:8} {what}")
         if footprints:
