@@ -55,7 +55,7 @@ def revive(fleet):
             fleet.ostler("agent", "restart", name)
         return agent["state"] == "running"
 
-    until(lambda: all([is_running(name, agent) for name, agent in fleet.agents().items() if name in AGENTS]))
+    until(lambda: sum(is_running(name, agent) for name, agent in fleet.agents().items() if name in AGENTS) == len(AGENTS))
 
 
 def make_room(fleet, rests):

@@ -100,6 +100,18 @@ pub struct Status {
     pub store_revision: u64,
     /// Where the open run serves.
     pub door: Option<SocketAddr>,
+    /// Lines that a full disk has kept out of the log. The journal that they came from will not be read again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unwritten: Vec<TranscriptLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TranscriptLine {
+    /// Its time in microseconds, and its number among the lines that bear that time, from 1.
+    pub place: (i64, usize),
+    /// Otherwise it is Ostler's word about the conversation.
+    pub is_reply: bool,
+    pub text: String,
 }
 
 impl Status {

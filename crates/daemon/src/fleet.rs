@@ -41,6 +41,7 @@ impl Fleet {
         let registry = tokio::sync::Mutex::new(shared.ledger.lookup().setting(LAST_AGENT)?.unwrap_or(0));
         shared.ledger.push([Change::Expire]);
         let fleet = Arc::new(Self { shared, agents: Mutex::new(agents), registry });
+        fleet.all().iter().for_each(|agent| agent.lock().restore_transcript());
         crate::alerts::start(&fleet)?;
         crate::tenure::notice_reboot(&fleet).map(|()| fleet)
     }

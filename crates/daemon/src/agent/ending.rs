@@ -142,6 +142,7 @@ impl Supervisor {
     /// The process is gone. Records why, and restarts it or closes the run.
     pub(super) fn finish(&mut self, cause: Cause, uptime: Duration) {
         self.transcribe("", true, Timestamp::now());
+        self.write_transcript();
         if self.live.take().is_none() {
             return;
         }

@@ -71,6 +71,7 @@ impl Supervisor {
                 Tag::Out | Tag::Err => self.on_marked_line(tag, &text, at),
             }
         }
+        self.write_transcript();
         self.enforce();
         self.answer_questions();
         (more, self.live.as_ref().is_some_and(|live| live.recent.0.len() > BACKLOG))

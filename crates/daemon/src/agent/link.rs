@@ -129,6 +129,7 @@ impl Supervisor {
             let read = if this.speaks_acp() { spawn.conversation.turn_offset } else { spawn.journal };
             let (protocol, has_ended) = (stall.protocol(spawn.id), !this.status.state.is_live());
             this.housekeeping = None;
+            this.write_transcript();
             this.notes.take_if(|notes| notes.is_flushed());
             this.forget_committed_lines();
             this.forget_committed_records();

@@ -4,6 +4,7 @@
 //! that it came from, so the lines that are in the log already can be told and passed over.
 
 use jiff::Timestamp;
+use ostler_core::status::TranscriptLine;
 use ostler_process::journal::{Reader, Tag};
 
 use crate::agent::Supervisor;
@@ -18,7 +19,7 @@ pub struct Position {
 }
 
 impl Supervisor {
-    pub(in crate::agent) fn find_transcript_end(&mut self) {
+    fn transcript_end(&self) -> Position {
         let mut end = Position::default();
         if let Ok((mut reader, _)) = Reader::tail(self.stall().notes(), 10_000) {
             while let Ok(Some(record)) = reader.read() {
@@ -27,10 +28,38 @@ impl Supervisor {
                 }
             }
         }
+        end
+    }
+
+    pub(in crate::agent) fn find_transcript_end(&mut self) {
+        let mut end = self.transcript_end();
         let (at, committed) = self.conversation().logged;
         end.count = end.count.saturating_sub(if at == end.at { committed } else { 0 });
         if let Some(talk) = self.talk() {
             talk.transcript = Position { ..end };
+        }
+    }
+
+    /// Logs the lines that an earlier daemon could store, but not write.
+    pub fn restore_transcript(&mut self) {
+        if self.status.unwritten.is_empty() {
+            return;
+        }
+        let Position { at, count } = self.transcript_end();
+        for line in std::mem::take(&mut self.status.unwritten).into_iter().filter(|line| line.place > (at, count)) {
+            self.queue_line(line);
+        }
+    }
+
+    fn queue_line(&mut self, line: TranscriptLine) {
+        self.notes().push_at(line.place.0, if line.is_reply { Tag::Out } else { Tag::In }, [line.text.as_bytes()]);
+        self.status.unwritten.push(line);
+    }
+
+    /// Until this succeeds, the queued lines are stored with the status.
+    pub(in crate::agent) fn write_transcript(&mut self) {
+        if !self.status.unwritten.is_empty() && self.notes().flush().is_ok() {
+            self.status.unwritten = Vec::new();
         }
     }
 
@@ -39,11 +68,12 @@ impl Supervisor {
         for line in text.split('\n') {
             let logged = &mut self.conversation().logged;
             *logged = (at, if logged.0 == at { logged.1 + 1 } else { 1 });
+            let place = *logged;
             let Some(end) = self.talk().map(|talk| &mut talk.transcript) else { return };
             if at == end.at && end.count > 0 {
                 end.count -= 1;
             } else if at >= end.at {
-                self.notes().push_at(at, tag, [line.as_bytes()]);
+                self.queue_line(TranscriptLine { place, is_reply: tag == Tag::Out, text: line.into() });
             }
         }
     }

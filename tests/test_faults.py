@@ -1,0 +1,40 @@
+"""A short fault run, and what longer ones have found."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support.driver import ROOT, until
+from test_acp import ask, register
+
+
+@pytest.mark.timeout(300)
+def test_a_mixed_fleet_keeps_every_promise_through_a_round_of_faults(tmp_path):
+    command = [sys.executable, "-m", "faults", "--kills", "10", "--seed", "1"]
+    env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT / "tests")}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and "noticed its sabotage" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("agent_ends", [False, True])
+def test_a_reply_that_the_log_could_not_take_outlives_a_daemon_kill(ostler, agent_ends):
+    register(ostler)
+    ask(ostler, "before")
+    # A full disk may refuse the log while the ledger's file still has room. A file in the folder's place always does.
+    notes = ostler.state / "stalls/a/notes"
+    aside = notes.rename(ostler.folder / "notes")
+    notes.touch()
+    ostler.kill_daemon()
+    ask(ostler, "one\ntwo")
+    ostler("agent", "stop" if agent_ends else "pause", "a")
+    daemon = ostler.daemon()["pid"]
+    os.kill(daemon, signal.SIGSTOP)
+    notes.unlink()
+    aside.rename(notes)
+    os.kill(daemon, signal.SIGKILL)
+    for _ in range(2):
+        until(lambda: "two" in ostler.log("a"))
+        assert ostler.log("a", "agent-out") == ["before", "one", "two"]
+        ostler.kill_daemon()
