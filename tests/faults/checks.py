@@ -34,7 +34,7 @@ def states(evidence):
             yield f"{name} lost its process: {agent}"
         is_limited = any((agent.get(it) or {}).get("exhausted") for it in ("budget", "pool_budget"))
         # The talker is also started by those who ask it, and a first launch is not tried again.
-        may_be_down = name in havoc.crashed and ("restart_at" in agent or name == "talker")
+        may_be_down = name in havoc.crashed and ("restart_at" in agent or name in ("talker", "host"))
         if state != "running" and not (is_limited or may_be_down):
             yield f"{name} is {state} for no reason: {agent}"
 
@@ -43,6 +43,9 @@ def processes(evidence):
     """There is one launcher, one daemon, a process and a keeper for each live agent, and nothing else."""
     live = {agent["pid"] for agent in evidence.agents.values() if "pid" in agent}
     keepers = {process.parent for process in evidence.processes if process.pid in live}
+    # The host's pid is its sandbox's, which has an init and then the program.
+    for _ in range(2):
+        live |= {process.pid for process in evidence.processes if process.parent in live}
     others = [process for process in evidence.processes if process.pid not in live | keepers]
     if sorted(process.name for process in others) != ["ostler-daemon", "ostler-launcher"]:
         yield f"beside the agents and their keepers there are {others}"

@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 
 from faults import processes
-from faults.fleet import TELLERS
+from faults.fleet import KEPT, TELLERS
 
 SLOT = 1024
 
@@ -38,7 +38,9 @@ class Evidence:
 
     @cached_property
     def logs(self):
-        return {name: self.ostler.log(name) for name in [*TELLERS, "talker"]}
+        guest = self.ostler("agent", "logs", "host", "--caller", "client", "--json").stdout.splitlines()
+        own = {name: self.ostler.log(name) for name in [*TELLERS, "talker"]}
+        return own | {"host": [json.loads(line)["text"] for line in guest]}
 
     @cached_property
     def open_slots(self):
@@ -51,4 +53,6 @@ class Evidence:
     def lives(self, name):
         """For each process that the agent has had: the lines that it wrote, and whether its keeper was killed."""
         files = self.fleet.witness(name).glob("life-*")
-        return {file.stem: (int(file.read_text() or 0), int(file.suffix[1:]) in self.killed | {1}) for file in files}
+        # A process whose keeper died at once finds that its parent is 1.
+        killed = self.killed | {1} if name in KEPT else set()
+        return {file.stem: (int(file.read_text() or 0), int(file.suffix[1:]) in killed) for file in files}

@@ -18,7 +18,9 @@ TELLERS = ["free-teller", "held-teller", "capped-teller"]
 STREAMERS = ["blocked-streamer", "paused-streamer"]
 # Each of these has one process and a keeper.
 KEPT = [*TELLERS, *STREAMERS, "talker"]
-AGENTS = [*KEPT, "server"]
+# Behind doors: an engine, and an ACP agent that runs as a guest for its caller.
+SERVED = ["server", "host"]
+AGENTS = [*KEPT, *SERVED]
 RATES = {"input": 3, "output": 15}
 TEXT_ENGINE = {"argsNew": ["engine"], "output": "text", "replyField": None}
 CALL = INPUT + programs.CAP
@@ -38,7 +40,7 @@ LIMITS = {
         15 * CALL,
         "agent config set paused-streamer budget.dollars.cumulative",
     ),
-    "pool": (["talker", "server"], "tokens", CALL // 2, "pool set pool --tokens"),
+    "pool": (["talker", *SERVED], "tokens", CALL // 2, "pool set pool --tokens"),
     "caller": (["server"], "tokens", CALL // 6, "peer limit server client --tokens"),
 }
 
@@ -57,9 +59,13 @@ class Fleet:
         for name in STREAMERS:
             ostler.register(name, self.program("streamer", name), self.metering(name), **OBSERVED)
         ostler.set("blocked-streamer", {"budget.breach_action": "block"})
-        self.add_talker()
-        self.add_server()
-        for name in KEPT:
+        self.add_talker("talker")
+        self.add_talker("host")
+        ostler.set("host", {"serve.idle_secs": 1, "sandbox.write": shlex.join([str(self.witness("host"))])})
+        self.add_engines()
+        for name in SERVED:
+            self.serve(name)
+        for name in [*KEPT, "host"]:
             ostler.set(name, {"restart.policy": "always"})
         self.zoo = Zoo(ostler)
         self.zoo.tasks(train=4, val=0, test=2)
@@ -76,24 +82,27 @@ class Fleet:
         rates = {f"cost.rate.{side}": rate for side, rate in RATES.items()}
         return rates | {"metering.upstream_base_url": f"{self.provider.url}/{name}", "metering.timeout_secs": TIMEOUT}
 
-    def add_talker(self):
-        command, *args = self.program("talker", "talker")
-        self.ostler("agent", "register", "talker", "--kind", "acp")
+    def add_talker(self, name):
+        command, *args = self.program("talker", name)
+        self.ostler("agent", "register", name, "--kind", "acp")
         config = {"acp.command": command, "acp.args": json.dumps(args), "budget.pool": "pool"}
-        self.ostler.set("talker", self.metering("talker") | config)
+        self.ostler.set(name, self.metering(name) | config)
 
-    def add_server(self):
-        ostler, port = self.ostler, free_port()
-        source = Path(programs.__file__).read_text()
-        file = script(ostler, "engine", f"#!{sys.executable} -SB\n{source}")
+    def add_engines(self):
+        ostler = self.ostler
+        file = script(ostler, "engine", f"#!{sys.executable} -SB\n{Path(programs.__file__).read_text()}")
         ostler("agent", "register", "server", "client", "--engine", entry(ostler, file, **TEXT_ENGINE))
-        config = {"serve.listen": port, "budget.pool": "pool", "sandbox.network": "meter", "model": "gpt-4o-mini"}
+        config = {"budget.pool": "pool", "sandbox.network": "meter", "model": "gpt-4o-mini"}
         ostler.set("server", self.metering("server") | config)
-        server, client = (ostler("identity", name).stdout.strip() for name in ("server", "client"))
-        ostler("peer", "add", "server", "client", "--fingerprint", client)
-        ostler("peer", "add", "client", "server", "--fingerprint", server, "--url", f"https://127.0.0.1:{port}")
-        ostler("policy", "allow", "server", "--caller", "client", "ask")
-        ostler("policy", "allow", "client", "--caller", "server", "call")
+
+    def serve(self, name):
+        ostler, port = self.ostler, free_port()
+        ostler.set(name, {"serve.listen": port})
+        server, client = (ostler("identity", it).stdout.strip() for it in (name, "client"))
+        ostler("peer", "add", name, "client", "--fingerprint", client)
+        ostler("peer", "add", "client", name, "--fingerprint", server, "--url", f"https://127.0.0.1:{port}")
+        ostler("policy", "allow", name, "--caller", "client", "ask")
+        ostler("policy", "allow", "client", "--caller", name, "call")
 
     def set_limit(self, name, amount):
         """Dollars are given in millionths."""
@@ -109,8 +118,8 @@ class Fleet:
         return ["agent", "ask", "talker", cap]
 
     @staticmethod
-    def call(cap=programs.CAP):
-        return ["call", "client", "server", cap]
+    def call(name, cap=programs.CAP):
+        return ["call", "client", name, cap]
 
     def train(self, run):
         price = json.dumps(RATES)

@@ -13,7 +13,7 @@ from faults import processes
 from faults.fleet import AGENTS, KEPT
 from faults.stand_in import BREAKAGES
 
-KILLS = ["daemon"] * 3 + ["launcher", "daemon and launcher", "trainer"] + ["keeper", "agent", "engine"] * 2
+KILLS = ["daemon"] * 3 + ["launcher", "daemon and launcher", "trainer", "guest"] + ["keeper", "agent", "engine"] * 2
 COMMANDS = [["restart"], ["restart"], ["stop"], ["start"], ["start"], ["pause"], ["resume"], ["drain"]]
 
 
@@ -67,6 +67,10 @@ class Havoc:
                 return [keeper for keeper in processes.playing("keeper") if keeper in [it.parent for it in agents]]
             case "engine":
                 return [process.pid for process in table if process.words[-2:-1] == ["engine"]][:1]
+            case "guest":
+                return [process.pid for process in table if process.words[-2:-1] == [str(self.fleet.witness("host"))]][
+                    -1:
+                ]
             case "trainer":
                 return [process.pid for process in table if process.words[1:3] == ["harness", "train"]][:1]
         return [pid for role in kind.split(" and ") for pid in processes.playing(role)]
@@ -81,6 +85,8 @@ class Havoc:
             kind, pids = "daemon", until(lambda: processes.playing("daemon"))
         if kind in ("agent", "keeper"):
             self.crashed.add(name)
+        elif kind == "guest":
+            self.crashed.add("host")
         self.killed.update(pids)
         self.record(f"kills of the {kind}", name, pids)
         # Frozen first, so that neither sees the other die.
@@ -108,7 +114,9 @@ class Havoc:
             self.record("interrupted commands", number.name, *child.args[1:4])
 
     def interrupt_asker(self):
-        self.interrupt(self.load.children.get(self.chance.choice(["ACP turns", "door calls", "training runs"])))
+        self.interrupt(
+            self.load.children.get(self.chance.choice(["ACP turns", "door calls", "guest turns", "training runs"]))
+        )
 
     def command(self):
         """A lifecycle command, which is interrupted or left to meet the faults that follow."""

@@ -32,7 +32,7 @@ class Load:
     def __enter__(self):
         for gate in self.gates:
             gate.symlink_to(str(self.rest))
-        self.work = [self.threads.submit(loop) for loop in (self.ask, self.call, self.train)]
+        self.work = [self.threads.submit(loop) for loop in (self.ask, self.call, self.visit, self.train)]
         return self
 
     def __exit__(self, *_):
@@ -75,8 +75,12 @@ class Load:
             assert is_whole(turn["reply"]), turn
 
     def call(self):
-        for turn in self.repeat("door calls", self.fleet.call(), 2):
+        for turn in self.repeat("door calls", self.fleet.call("server"), 2):
             assert re.fullmatch(r"\d+\n?", turn["reply"]), turn
+
+    def visit(self):
+        for turn in self.repeat("guest turns", self.fleet.call("host"), 2):
+            assert is_whole(turn["reply"]), turn
 
     def train(self):
         self.summary = next(self.repeat("training runs", self.fleet.train(self.run), 2), None)

@@ -55,7 +55,9 @@ def revive(fleet):
             fleet.ostler("agent", "restart", name)
         return agent["state"] == "running"
 
-    until(lambda: sum(is_running(name, agent) for name, agent in fleet.agents().items() if name in AGENTS) == len(AGENTS))
+    until(
+        lambda: sum(is_running(name, agent) for name, agent in fleet.agents().items() if name in AGENTS) == len(AGENTS)
+    )
 
 
 def make_room(fleet, rests):
@@ -74,8 +76,9 @@ def probe(fleet):
             assert call_model(url, HUGE_CAP) == 200, name
     turn = fleet.ostler.json(*fleet.ask(HUGE_CAP))
     assert is_whole(turn["reply"]) and turn["usage"]["input_tokens"] + turn["usage"]["output_tokens"] == CALL, turn
-    turn = fleet.ostler.json(*fleet.call(HUGE_CAP))
+    turn = fleet.ostler.json(*fleet.call("server", HUGE_CAP))
     assert turn["reply"].strip() == "200", turn
+    assert is_whole(fleet.ostler.json(*fleet.call("host", HUGE_CAP))["reply"])
 
 
 def measure():
@@ -94,7 +97,7 @@ def check_flat(footprints):
 
 def run(folder, seed, kills, minutes):
     chance, tally, begun = random.Random(seed), Counter(), time.monotonic()
-    rounds = max(math.ceil(kills / KILLS_IN_A_ROUND), math.ceil(minutes), 1 if kills else 3)
+    rounds = max(math.ceil(kills / KILLS_IN_A_ROUND), math.ceil(minutes / 2), 1 if kills else 3)
     seconds, rest = max(minutes * 60, kills * SECONDS_FOR_A_KILL) / rounds, 0.1 if kills else 0.5
     killed, summaries, footprints = set(), {}, []
     with StandIn() as provider:

@@ -59,6 +59,7 @@ impl Supervisor {
         let guest = Guest { key: key.clone(), visit, stall, run: status.run, original, idle: None };
         let guest = Agent::new(&self.shared, self.name.clone(), registration, status, account, Some(guest));
         guest.lock().adopt(sealed);
+        guest.lock().restore_transcript();
         self.hosting.guests.insert(key, guest.clone());
         guest
     }
@@ -66,7 +67,8 @@ impl Supervisor {
     /// Counts what the guests of an earlier daemon used, and ends them: their askers have lost their connections.
     pub(in crate::agent) fn adopt_guests(&mut self) -> Result<()> {
         let guests = self.shared.ledger.lookup().guests(self.account.id, None)?;
-        for stored in guests.into_iter().filter(|it| it.status.run_is_open() || it.visit.workspace().is_some()) {
+        let is_unfinished = |status: &Status| status.run_is_open() || !status.unwritten.is_empty();
+        for stored in guests.into_iter().filter(|it| is_unfinished(&it.status) || it.visit.workspace().is_some()) {
             let account = match &stored.visit {
                 Visit::Caller(alias) => self.caller_account(alias).ok(),
                 Visit::Rollout(_) => None,
