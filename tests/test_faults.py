@@ -8,6 +8,7 @@ import sys
 import pytest
 from support.driver import ROOT, until
 from test_acp import ask, register
+from test_limits import fill, small_disk  # noqa: F401
 
 
 @pytest.mark.timeout(300)
@@ -38,3 +39,18 @@ def test_a_reply_that_the_log_could_not_take_outlives_a_daemon_kill(ostler, agen
         until(lambda: "two" in ostler.log("a"))
         assert ostler.log("a", "agent-out") == ["before", "one", "two"]
         ostler.kill_daemon()
+
+
+def test_a_new_daemon_begins_no_turn_while_a_full_disk_may_hide_another(ostler, small_disk):  # noqa: F811
+    register(ostler, config={"workdir": ostler.folder})
+    ask(ostler, "before")
+    heard = ostler.folder / "heard.jsonl"
+    fill(small_disk)
+    hidden = ostler.spawn("agent", "ask", "a", "hidden" * 20_000)
+    until(lambda: "hidden" in heard.read_text())
+    ostler.kill_daemon()
+    hidden.wait()
+    assert "could not begin" in ask(ostler, "--timeout", "1", "early", code=None, timeout=30).stderr
+    small_disk.unlink()
+    assert ask(ostler, "after").stdout == "after\n"
+    assert "early" not in heard.read_text()

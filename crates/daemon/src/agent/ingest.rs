@@ -53,7 +53,7 @@ impl Supervisor {
                     (tag, Timestamp::from_microsecond(at).unwrap_or_default())
                 }
                 Ok(None) => {
-                    (live.caught_up, more) = (true, false);
+                    (live.caught_up, more) = (live.caught_up || !stalled, false);
                     break;
                 }
                 Err(error) => {

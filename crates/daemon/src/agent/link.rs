@@ -23,7 +23,7 @@ pub struct Live {
     pub journal: Reader,
     pub recent: Recent,
     orders: Option<mpsc::UnboundedSender<Vec<u8>>>,
-    /// The journal has been read to its end since the keeper was connected.
+    /// The journal has been read to its end since the keeper was connected, at a time when it held nothing back.
     pub caught_up: bool,
     /// The keeper cannot write its journals.
     pub stalled: bool,
