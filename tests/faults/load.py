@@ -6,7 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from support.driver import BINARY
+from support.driver import BINARY, until
 
 from faults.fleet import STREAMERS, TELLERS
 
@@ -42,7 +42,9 @@ class Load:
         for work in self.work:
             work.result()
         self.threads.shutdown()
-        self.summary = self.summary or self.fleet.ostler.json(*self.fleet.train(self.run))
+        # The ledger takes a moment to notice that there is space again.
+        last_try = [*self.fleet.train(self.run), "--json"]
+        self.summary = self.summary or json.loads(until(lambda: self.finish(self.spawn(last_try))))
 
     def spawn(self, words):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -24,6 +24,9 @@ class StandIn(Provider):
         if not call.body:
             return
         breakage, is_stream = self.breakage, call.body["stream"]
+        if call.path.startswith("/train"):
+            # The meter would wait a quarter of an hour for a trainer's call.
+            breakage = {"silence": "reset", "stall": "cut"}.get(breakage, breakage)
         output = min(call.cap, CAP)
         billed = {None: (INPUT, output), "error": (0, 0), "silence": (INPUT, output)}.get(breakage, (INPUT, 0))
         self.bills.append({"path": call.path, "tokens": billed, "breakage": breakage})
