@@ -27,6 +27,7 @@ class Load:
         self.fleet, self.run, self.rest, self.tally = fleet, run, rest, tally
         self.over, self.threads = threading.Event(), ThreadPoolExecutor(32)
         self.children, self.summary = {}, None
+        self.summary_file = fleet.disk / "runs" / run / "summary.json"
         self.gates = [fleet.witness(name) / "rest" for name in TELLERS + STREAMERS]
 
     def __enter__(self):
@@ -42,9 +43,9 @@ class Load:
         for work in self.work:
             work.result()
         self.threads.shutdown()
-        # The ledger takes a moment to notice that there is space again.
-        last_try = [*self.fleet.train(self.run), "--json"]
-        self.summary = self.summary or json.loads(until(lambda: self.finish(self.spawn(last_try))))
+        # The ledger takes a moment to notice that there is space again, so a try may fail.
+        until(lambda: self.summary_file.exists() or self.finish(self.spawn(self.fleet.train(self.run))) is not None)
+        self.summary = json.loads(self.summary_file.read_text())
 
     def spawn(self, words):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -85,4 +86,4 @@ class Load:
             assert is_whole(turn["reply"]), turn
 
     def train(self):
-        self.summary = next(self.repeat("training runs", self.fleet.train(self.run), 2), None)
+        next(self.repeat("training runs", self.fleet.train(self.run), 2), None)
