@@ -71,7 +71,7 @@ def bill(evidence):
                 ours >= theirs for ours, theirs in zip(counts(call), billed["tokens"], strict=True)
             )
         else:
-            agrees = counts(call) == billed["tokens"] and call["dollars"] == price(billed["tokens"])
+            agrees = counts(call) == billed["tokens"] and call.get("dollars", 0) == price(billed["tokens"])
         if not agrees or not call["instance"].startswith(payer(call["path"])):
             yield f"the provider billed {billed}, and the ledger has {call}"
 
