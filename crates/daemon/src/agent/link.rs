@@ -23,7 +23,7 @@ pub struct Live {
     pub journal: Reader,
     pub recent: Recent,
     orders: Option<mpsc::UnboundedSender<Vec<u8>>>,
-    /// The journal has been read to its end since the keeper was connected.
+    /// The journal has been read to its end since the keeper was connected, at a time when it held nothing back.
     pub caught_up: bool,
     /// The keeper cannot write its journals.
     pub stalled: bool,
@@ -129,6 +129,7 @@ impl Supervisor {
             let read = if this.speaks_acp() { spawn.conversation.turn_offset } else { spawn.journal };
             let (protocol, has_ended) = (stall.protocol(spawn.id), !this.status.state.is_live());
             this.housekeeping = None;
+            this.write_transcript();
             this.notes.take_if(|notes| notes.is_flushed());
             this.forget_committed_lines();
             this.forget_committed_records();
