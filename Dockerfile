@@ -1,5 +1,5 @@
 # Ostler alone. Build the image of your agents FROM this one: see docs/kubernetes.md.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates

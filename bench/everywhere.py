@@ -2,7 +2,8 @@
 """everywhere.py [AGENTS]: every command, API route and library verb, on a state of 10 agents and on one of 1,000.
 
 For each agent the state has 10,000 usage lines, 1,000 calls and 50 KB of one long log. For every five it has a peer, a
-rule, a secret, a route, a pool and an alert. Build the library's part with `cargo build --release --example timing`.
+rule, a secret, a route and a pool, and for every twenty an alert.
+Build the library's part with `cargo build --release --example timing`.
 """
 
 from __future__ import annotations
@@ -65,6 +66,7 @@ def add_settings(p: Ostler, count: int) -> None:
         p.run("route", "add", f"route{number}", "--url", "http://127.0.0.1:9/v1", "--key", f"secret:KEY{number}")
         p.run("pool", "create", f"p{number}", "--tokens", str(10**12))
         p.run("agent", "config", "set", f"a{number}", "budget.pool", f"p{number}")
+    for number in range(count // 4):
         p.run("alert", "add", f"alert{number}", "--agent", f"a{number}", "--", "true")
 
 

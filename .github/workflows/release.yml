@@ -12,8 +12,8 @@ jobs:
     strategy:
       matrix:
         include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, container: "rust:1.95-bookworm" }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, container: "rust:1.95-bookworm" }
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, container: "rust:1.100-bookworm" }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, container: "rust:1.100-bookworm" }
           - { runner: macos-15, target: aarch64-apple-darwin }
           - { runner: macos-15-intel, target: x86_64-apple-darwin }
     runs-on: ${{ matrix.runner }}
@@ -26,7 +26,7 @@ jobs:
         with:
           persist-credentials: false
       - if: runner.os == 'macOS'
-        run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+        run: rustup toolchain install 1.100 --profile minimal && rustup default 1.100
       - name: Build
         run: |
           SOURCE_DATE_EPOCH=$(git -c safe.directory="$PWD" log -1 --format=%ct)

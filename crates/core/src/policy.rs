@@ -85,7 +85,7 @@ impl Rule {
             return Err(ErrorKind::Usage.error(problem));
         }
         // A denial that can match no name would be no guard.
-        let names = [Some(&self.caller), Some(&self.resource).filter(|_| self.action != Action::Model)];
+        let names = [Some(&self.caller), (self.action != Action::Model).then_some(&self.resource)];
         names.into_iter().flatten().try_for_each(|pattern| pattern.replace('*', "a").parse::<Name>().map(drop))
     }
 

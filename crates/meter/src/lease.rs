@@ -233,7 +233,8 @@ impl Lease {
             self.ceiling = self.unit(self.used.plus(reserved));
             self.slice.iter_mut().for_each(|slice| slice.last = false);
         }
-        let need = Some(std::mem::take(&mut self.need)).filter(|_| !barred).unwrap_or_default();
+        let need = std::mem::take(&mut self.need);
+        let need = if barred { Amount::default() } else { need };
         let lately = self.used.minus(self.reported).plus(reserved).plus(need).plus(Amount::LEAST);
         let want = if done { Amount::default() } else { [lately; 3].into_iter().fold(lately, Amount::plus) };
         (self.urgent, self.recalled, self.holds) = (false, false, self.holds || !done);

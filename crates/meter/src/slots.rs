@@ -45,7 +45,7 @@ impl Slots {
     /// The records that an earlier daemon left. The file may be removed once they are committed.
     pub fn left_over(path: &std::path::Path) -> io::Result<Vec<CallRecord>> {
         let content = if path.exists() { std::fs::read(path)? } else { Vec::new() };
-        let read = |slot: &[u8]| match slot[0] {
+        let read = |slot: &[u8; SLOT]| match slot[0] {
             state @ (RESERVED | SETTLED) => {
                 let (record, caller, pool) = postcard::from_bytes(&slot[half(state)]).map_err(io::Error::other)?;
                 Ok(CallRecord { caller, pool, ..record })
@@ -55,7 +55,7 @@ impl Slots {
             }
             _ => Err(io::Error::other("it was written by a newer Ostler")),
         };
-        content.chunks_exact(SLOT).filter(|slot| slot[0] != FREE).map(read).collect()
+        content.as_chunks().0.iter().filter(|slot| slot[0] != FREE).map(read).collect()
     }
 
     pub fn new(path: PathBuf) -> Self {

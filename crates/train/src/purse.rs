@@ -116,7 +116,7 @@ impl Purse {
     pub fn take_rollout(&self) -> Flow<()> {
         self.stop.check()?;
         let next = |taken| self.budget.rollouts.is_none_or(|most| taken < most).then_some(taken + 1);
-        self.rollouts.fetch_update(Relaxed, Relaxed, next).map(drop).map_err(|_| Halt::Budget)
+        self.rollouts.try_update(Relaxed, Relaxed, next).map(drop).map_err(|_| Halt::Budget)
     }
 
     pub fn rollouts(&self) -> usize {

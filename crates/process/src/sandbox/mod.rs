@@ -114,10 +114,10 @@ pub fn check(env: &Env) -> Result<String, String> {
 }
 
 fn hides_abstract_sockets() -> bool {
-    #[cfg(target_os = "linux")]
-    return linux::socket_scope().is_some();
-    #[cfg(not(target_os = "linux"))]
-    false
+    cfg_select! {
+        target_os = "linux" => linux::socket_scope().is_some(),
+        _ => false,
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
