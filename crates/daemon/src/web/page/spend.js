@@ -45,7 +45,7 @@ function breakdown(by, { rows, total }) {
 export function spend(name, signal) {
   const view = h("div");
   const chosen = { days: 30, by: name ? "model" : "agent", unit: "", nodes: "" };
-  /** @template {keyof chosen} Key @param {string} label @param {Key} key @param {[chosen[Key], string][]} options @param {chosen[Key]} value */
+  /** @template {keyof typeof chosen} Key @param {string} label @param {Key} key @param {[(typeof chosen)[Key], string][]} options @param {(typeof chosen)[Key]} value */
   const control = (label, key, options, value = chosen[key]) =>
     choice(label, options, value, (picked) => {
       chosen[key] = picked;
