@@ -9,6 +9,7 @@ use ostler_core::Context;
 use super::{output, setting};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a working adapter.toml and a small agent to start from. No file is overwritten
     Init {

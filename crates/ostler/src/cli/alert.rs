@@ -8,6 +8,7 @@ use ostler_core::{
 use super::{inert, output, own_env};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Add or replace an alert. Its receiver gets a JSON document, at least once
     #[command(group = clap::ArgGroup::new("receiver").required(true))]

@@ -44,6 +44,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     Demo(demo::Args),
     Run(run::Args),
@@ -104,8 +105,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    completions::answer(Cli::command);
-    match Cli::parse().command.map_or_else(help, run) {
+    completions::answer(whole);
+    // Help and errors may tell of commands that were not built.
+    let cli = Cli::try_parse().unwrap_or_else(|error| whole().try_get_matches().err().unwrap_or(error).exit());
+    match cli.command.map_or_else(help, run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
@@ -114,8 +117,15 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// With every command's arguments and help. Parsing builds only the command that is named, so as to start sooner.
+fn whole() -> clap::Command {
+    let mut root = Cli::command();
+    root.build();
+    root
+}
+
 fn help() -> Result<()> {
-    let _ = Cli::command().print_help();
+    let _ = whole().print_help();
     Ok(())
 }
 

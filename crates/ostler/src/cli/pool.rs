@@ -8,6 +8,7 @@ use ostler_core::{
 use super::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make a pool. Agents join it with the config key budget.pool
     ///

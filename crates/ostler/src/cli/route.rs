@@ -6,6 +6,7 @@ use ostler::{
 use super::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Add or replace a route. Agents use it with the config key metering.route, from their next start
     Add {

@@ -6,6 +6,7 @@ use ostler_core::Context;
 use super::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Store a secret. The value is read from standard input, or asked for without echo
     Set {

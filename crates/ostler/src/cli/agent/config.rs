@@ -3,6 +3,7 @@ use ostler::{Client, Name, Result, documents::ConfigEntries};
 use crate::cli::{output, reference};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Set a key. Budgets, rates and the restart policy apply at once, the rest at the next start
     #[command(after_long_help = reference::keys())]

@@ -8,6 +8,7 @@ use super::Which;
 use crate::cli::{output, own_env};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start agents, with this command's environment. They keep running after it returns
     Start {

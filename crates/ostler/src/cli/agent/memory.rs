@@ -6,6 +6,7 @@ use ostler::{
 use crate::cli::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Attach memory to an agent that is not running
     Attach {

@@ -9,6 +9,7 @@ pub mod show;
 use ostler::{Client, Name, Result};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     Register(register::Args),
     #[command(flatten)]

@@ -18,6 +18,7 @@ use super::Which;
 use crate::cli::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List agents, with their state, spend and nearest limit
     List {

@@ -16,6 +16,7 @@ pub const GRACE: u64 = 25;
 pub const GRACE_MARGIN: u64 = 5;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Say whether the daemon is running. This does not start it
     Status {

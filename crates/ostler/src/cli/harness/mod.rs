@@ -9,6 +9,7 @@ use ostler_harness::code::Setting;
 use super::training;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     Init(init::Args),
     Check(check::Args),

@@ -11,6 +11,7 @@ use ostler_core::{Context, blueprint::Survey};
 use super::{daemon::GRACE, output};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print a ConfigMap and a StatefulSet for each agent, and a Service if it is served
     ///

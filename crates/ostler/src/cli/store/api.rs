@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{Listing, change, or_dash, read};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Seal an HTTP service that you run, so that allowed callers reach it at /api/ROUTE/ on the agent's door
     Add {

@@ -12,6 +12,7 @@ use super::{Listing, ask, change, or_dash, read};
 use crate::cli::{output, own_env};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Seal another engine behind the agent's identity, or replace the one of that name
     Add {
@@ -75,7 +76,7 @@ pub struct Which {
     named: Option<Name>,
 }
 
-/// Where an entry comes from.
+// Where an entry comes from. A doc comment would replace the command's help.
 #[derive(clap::Args)]
 pub struct Source {
     #[arg(long, value_name = "FILE_OR_PRESET", help = presets())]

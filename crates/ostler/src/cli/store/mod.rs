@@ -28,7 +28,7 @@ fn change(client: &Client, name: &Name, edit: Edit, done: String) -> Result<()> 
     Ok(())
 }
 
-/// The arguments of each `list`.
+// The arguments of each `list`. A doc comment would replace the command's help.
 #[derive(clap::Args)]
 pub struct Listing {
     /// The agent

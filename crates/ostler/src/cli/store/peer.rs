@@ -15,6 +15,7 @@ use super::{Listing, change, or_dash, read};
 use crate::cli::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Pair the agent with a key. The peer may do nothing until a rule allows it
     #[command(group = clap::ArgGroup::new("key").required(true))]

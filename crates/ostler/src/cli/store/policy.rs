@@ -9,6 +9,7 @@ use super::{Listing, ask, change, read};
 use crate::cli::output;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Allow something. Without a rule, everything is denied
     Allow(Case),
