@@ -1,6 +1,6 @@
 import json
 
-from support.agents import ECHO, RATES, spend
+from support.agents import ECHO, RATES, spend, usage_line
 from support.driver import until
 
 
@@ -55,3 +55,18 @@ def test_an_agent_that_deletes_its_history_files_is_still_held_to_its_budget(ost
     spend(ostler, "a", 0, 5)
     ostler.wait_for("a", "paused")
     assert len(until(lambda: ostler.events("budget_breach"))) == 1
+
+
+def test_one_agent_s_events_are_its_share_of_all_over_many_pages(ostler):
+    (ostler.folder / "lines").write_text("".join(usage_line(number, 1, 0) + "\n" for number in range(9000)))
+    ostler.start("quiet", ECHO)
+    for name in ("a", "b"):
+        ostler.start(name, f"cat {ostler.folder}/lines; {ECHO}")
+        until(lambda name=name: ostler.tokens(name)[0] == 9000)
+        spend(ostler, "quiet", ord(name), 5)
+    ostler("agent", "stop", "--all")
+    events = ostler.events()
+    for name in ("quiet", "a", "b"):
+        own = [event for event in events if event.get("event", event)["instance"] == name]
+        assert list(map(json.loads, ostler("events", "--agent", name).stdout.splitlines())) == own
+        assert len(own) == (6 if name == "quiet" else 9004)

@@ -1,12 +1,14 @@
 """A short fault run, and what longer ones have found."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
 
 import pytest
 from support.driver import ROOT, until
+from support.training import RULES, Zoo
 from test_acp import ask, register
 from test_limits import fill, small_disk  # noqa: F401
 
@@ -54,3 +56,17 @@ def test_a_new_daemon_begins_no_turn_while_a_full_disk_may_hide_another(ostler, 
     small_disk.unlink()
     assert ask(ostler, "after").stdout == "after\n"
     assert "early" not in heard.read_text()
+
+
+def test_a_training_run_that_could_not_write_leaves_no_torn_line_and_resumes(ostler):
+    def cramp():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    zoo = Zoo(ostler)
+    zoo.base = ["sandbox.enabled=false"]
+    ostler("agent", "list")
+    assert "journal.jsonl: File too large" in zoo("train", code=1, preexec_fn=cramp).stderr
+    assert (zoo.run / "journal.jsonl").read_text().endswith("\n")
+    zoo.train()
+    assert zoo.result() == RULES

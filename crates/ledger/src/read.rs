@@ -198,13 +198,25 @@ impl Reader {
         Ok(self.setting(crate::write::CURSOR)?.unwrap_or(0))
     }
 
+    /// The cursor at which a page that begins after `after` should end, so as to hold about `size` events.
+    pub fn page_end(&self, after: u64, size: u64, agent: Option<&Name>) -> Result<u64> {
+        let Some(agent) = agent else { return Ok(after + size) };
+        let ids = ["events", "audits", "lines", "calls"].map(|table| {
+            format!("SELECT id FROM {table} WHERE agent = (SELECT id FROM agents WHERE name = ?1) AND id > ?2")
+        });
+        let sql = format!("{} ORDER BY id LIMIT 1 OFFSET ?3 - 1", ids.join(" UNION ALL "));
+        let found = self.rows(&sql, params![&**agent, int(after), int(size)], |row| row.get(0))?.pop();
+        Ok(found.map_or(u64::MAX, i64::cast_unsigned))
+    }
+
     /// Events of every kind whose cursors are above `after` and at most `last`, in order.
     pub fn events(&self, after: u64, last: u64, agent: Option<&Name>) -> Result<Vec<Numbered<Event>>> {
         let values = params![int(after), int(last), agent.map(|name| &**name)];
+        let whose = if agent.is_some() { "t.agent = (SELECT id FROM agents WHERE name = ?3)" } else { "?3 IS NULL" };
         let from = |table: &str, columns: &str| {
             format!(
                 "SELECT t.*, name {columns} FROM {table} t CROSS JOIN agents a ON a.id = +t.agent
-                 WHERE t.id > ?1 AND t.id <= ?2 AND name = coalesce(?3, name)"
+                 WHERE t.id > ?1 AND t.id <= ?2 AND {whose} AND name IS NOT NULL"
             )
         };
         let mut events = self.rows(&from("events", ""), values, stored_event)?;

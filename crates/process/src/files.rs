@@ -50,6 +50,12 @@ pub fn append(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).custom_flags(flags).open(path)
 }
 
+/// Adds a whole JSON line to a file that is open to append, or none of it: a later line would join a torn one.
+pub fn add_line(mut file: &std::fs::File, record: &impl serde::Serialize) -> io::Result<()> {
+    let (length, line) = (file.metadata()?.len(), serde_json::to_string(record)? + "\n");
+    file.write_all(line.as_bytes()).inspect_err(|_| drop(file.set_len(length)))
+}
+
 /// Reads a plain file of at most `limit` bytes. The error does not name the file.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = std::fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;

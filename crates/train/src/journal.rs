@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader},
     path::Path,
 };
 
@@ -130,12 +130,10 @@ impl Journal {
     }
 
     pub fn add(&self, entry: &Entry) -> Result<()> {
-        append(&mut self.0.lock(), entry)
+        append(&self.0.lock(), entry)
     }
 }
 
-pub fn append(file: &mut File, record: &impl Serialize) -> Result<()> {
-    let mut line = serde_json::to_vec(record).expect("records are plain data");
-    line.push(b'\n');
-    file.write_all(&line).cannot("record the run")
+pub fn append(file: &File, record: &impl Serialize) -> Result<()> {
+    files::add_line(file.file(), record).map_err(files::naming(file.path())).cannot("record the run")
 }

@@ -40,9 +40,11 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     pub fn new(rig: Rig<'a>, journal: Journal, past: Past) -> Result<Self> {
         let setup = rig.setup;
+        let step_log = ostler_process::files::append(&setup.store.0.join(STEPS)).cannot("record the run")?;
+        step_log.set_len(0).cannot("record the run")?;
         let mut trainer = Self {
             labels: Labels::of(&setup.tasks),
-            step_log: fs_err::File::create(setup.store.0.join(STEPS)).cannot("record the run")?,
+            step_log,
             rig,
             journal,
             past,
@@ -238,7 +240,7 @@ impl Lab for Trainer<'_> {
             score,
             rollouts: self.rollouts.len(),
         };
-        journal::append(&mut self.step_log, &record)?;
+        journal::append(&self.step_log, &record)?;
         self.rig.host.step(&record, self.rig.purse.used().spend);
         self.steps.push(record);
         self.advance(0.0, score);

@@ -2,7 +2,7 @@
 //! daemon sees where the files end and adds exactly what they lack.
 
 use std::{
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
@@ -11,7 +11,7 @@ use ostler_core::{
     event::{Event, Numbered},
 };
 use ostler_ledger::{AgentId, Ledger};
-use ostler_process::folder::Folder;
+use ostler_process::{files, folder::Folder};
 
 use super::Agent;
 
@@ -37,11 +37,8 @@ fn last_cursor(home: &Path, name: &str) -> Option<u64> {
         .find_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok()?["cursor"].as_u64())
 }
 
-/// Appends the whole line or none of it.
 fn append(home: &Path, name: &str, record: &impl serde::Serialize, cursor: u64) -> io::Result<()> {
-    let mut file = Folder::open(home)?.append(name)?;
-    let (length, line) = (file.metadata()?.len(), serde_json::to_string(&Numbered { record, cursor })? + "\n");
-    file.write_all(line.as_bytes()).inspect_err(|_| drop(file.set_len(length)))
+    files::add_line(&Folder::open(home)?.append(name)?, &Numbered { record, cursor })
 }
 
 impl Files {
@@ -55,7 +52,7 @@ impl Files {
             .written
             .get_or_insert_with(|| last_cursor(home, TRANSITIONS).max(last_cursor(home, BREACHES)).unwrap_or(0));
         for Numbered { record, cursor } in ledger.lookup().history(self.agent, *written).map_err(io::Error::other)? {
-            ostler_process::files::create_dir(home)?;
+            files::create_dir(home)?;
             match record {
                 Event::Transition(transition) => append(home, TRANSITIONS, &transition, cursor)?,
                 Event::BudgetBreach(breach) => append(home, BREACHES, &breach, cursor)?,

@@ -21,7 +21,7 @@ pub async fn send(ledger: &Ledger, mut after: u64, agent: Option<Name>, follow: 
             to.accept().await;
         }
         while after < newest {
-            let (last, agent) = (newest.min(after + PAGE), agent.clone());
+            let (last, agent) = (newest.min(ledger.lookup().page_end(after, PAGE, agent.as_ref())?), agent.clone());
             to.item(ledger.query(move |reader| reader.kept_events(after, last, agent.as_ref(), forgone)).await?)
                 .await?;
             after = last;

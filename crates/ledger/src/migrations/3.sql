@@ -27,3 +27,6 @@ CREATE TABLE alerts (
     round INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX alerts_in_order ON alerts (rule, round);
+
+-- One agent's events are read in order, however many the others have.
+CREATE INDEX lines_by_agent ON lines (agent);
