@@ -1,12 +1,15 @@
 """A short fault run, and what longer ones have found."""
 
+import contextlib
 import os
 import resource
 import signal
+import sqlite3
 import subprocess
 import sys
 
 import pytest
+from support.agents import IDLE
 from support.driver import ROOT, until
 from support.training import RULES, Zoo
 from test_acp import ask, register
@@ -70,3 +73,14 @@ def test_a_training_run_that_could_not_write_leaves_no_torn_line_and_resumes(ost
     assert (zoo.run / "journal.jsonl").read_text().endswith("\n")
     zoo.train()
     assert zoo.result() == RULES
+
+
+def test_a_daemon_that_could_not_open_gives_way_however_often_it_is_asked(ostler):
+    ostler.start("a", IDLE)
+    ostler("daemon", "stop", "--keep-agents")
+    with contextlib.closing(sqlite3.connect(ostler.state / "ledger.db")) as db:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        db.execute("PRAGMA user_version = 9999")
+        assert "newer" in ostler("agent", "list", code=1).stderr
+        db.execute(f"PRAGMA user_version = {version}")
+    until(lambda: "running" in ostler("agent", "list", code=None).stdout)

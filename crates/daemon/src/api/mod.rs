@@ -30,6 +30,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
     sync::Notify,
     task::JoinSet,
+    time::Instant,
 };
 
 use crate::{fleet::Fleet, secrets};
@@ -50,10 +51,14 @@ pub async fn serve(fleet: Arc<Fleet>, listener: UnixListener) {
     }
 }
 
-/// Tells the commands that are waiting why there is no daemon for them.
+/// Tells the commands that are waiting why there is no daemon for them. It ends however many more come, since the
+/// next daemon may fare better.
 pub async fn explain_failure(listener: UnixListener, error: &Error) {
     let moment = Duration::from_millis(200);
-    while let Ok(Ok((stream, _))) = tokio::time::timeout(moment, listener.accept()).await {
+    let end = Instant::now() + moment;
+    while Instant::now() < end
+        && let Ok(Ok((stream, _))) = tokio::time::timeout_at(end, listener.accept()).await
+    {
         let (mut incoming, mut outgoing) = connection::split(stream);
         let _ = tokio::time::timeout(moment, incoming.receive::<Request>()).await;
         outgoing.fail(error.clone()).await;
