@@ -138,7 +138,8 @@ pub(crate) fn tune_heap() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
-        libc::mallopt(libc::M_ARENA_MAX, 2);
+        // `trim_heap` cannot shrink the top of any other arena, which would stay as large as the largest query.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
