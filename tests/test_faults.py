@@ -1,10 +1,8 @@
 """A short fault run, and what longer ones have found."""
 
-import contextlib
 import os
 import resource
 import signal
-import sqlite3
 import subprocess
 import sys
 
@@ -14,6 +12,7 @@ from support.driver import ROOT, until
 from support.training import RULES, Zoo
 from test_acp import ask, register
 from test_limits import fill, small_disk  # noqa: F401
+from test_recovery import ledger
 
 
 @pytest.mark.timeout(300)
@@ -78,7 +77,7 @@ def test_a_training_run_that_could_not_write_leaves_no_torn_line_and_resumes(ost
 def test_a_daemon_that_could_not_open_gives_way_however_often_it_is_asked(ostler):
     ostler.start("a", IDLE)
     ostler("daemon", "stop", "--keep-agents")
-    with contextlib.closing(sqlite3.connect(ostler.state / "ledger.db")) as db:
+    with ledger(ostler) as db:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         db.execute("PRAGMA user_version = 9999")
         assert "newer" in ostler("agent", "list", code=1).stderr

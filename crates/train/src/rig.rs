@@ -218,13 +218,14 @@ impl<'a> Rig<'a> {
     fn call_actor(&self, script: &Script, candidate: &Candidate, task: &Task, workspace: &Path) -> Attempt<Value> {
         let [harness, task_file] = ["harness", "task.json"].map(|name| workspace.with_file_name(name));
         candidate.tree().write(&harness)?;
-        let (config, mut question) = (&self.setup.config, task.fields());
+        let (config, fields) = (&self.setup.config, task.fields());
+        let mut question = fields.clone();
         // An agent with a shell, or code that a learner wrote, could find this file.
         question.retain(|name, _| name != config.judge.expected());
         fs_err::write(&task_file, Value::from(question).to_string()).cannot("write the task")?;
         let adapter = if candidate.tree().is_empty() { Arg::Json(Value::Null) } else { Arg::Folder(harness.clone()) };
         let request = Request {
-            args: vec![Arg::Record(task.fields()), adapter],
+            args: vec![Arg::Record(fields), adapter],
             offered: vec![("params", Arg::Record(script.params.clone())), ("base", Arg::Folder(config.base.clone()))],
             text: Some(task.text("prompt").unwrap_or_default()),
             cwd: Some(workspace.into()),
@@ -267,10 +268,11 @@ impl<'a> Rig<'a> {
         };
         let mut run_output = Map::from_iter([("workspace".into(), workspace.to_string_lossy().into())]);
         run_output.extend(output.clone());
+        let fields = task.fields();
         let request = Request {
-            args: vec![Arg::Record(task.fields()), Arg::Record(run_output)],
+            input: json!({"task": fields, "output": output["output"]}),
+            args: vec![Arg::Record(fields), Arg::Record(run_output)],
             offered: vec![("params", Arg::Record(script.params.clone()))],
-            input: json!({"task": task.fields(), "output": output["output"]}),
             cwd: Some(workspace.into()),
             ..Request::default()
         };

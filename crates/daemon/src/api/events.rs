@@ -21,9 +21,13 @@ pub async fn send(ledger: &Ledger, mut after: u64, agent: Option<Name>, follow: 
             to.accept().await;
         }
         while after < newest {
-            let (last, agent) = (newest.min(ledger.lookup().page_end(after, PAGE, agent.as_ref())?), agent.clone());
-            to.item(ledger.query(move |reader| reader.kept_events(after, last, agent.as_ref(), forgone)).await?)
-                .await?;
+            let agent = agent.clone();
+            let page = ledger.query(move |reader| {
+                let last = newest.min(reader.page_end(after, PAGE, agent.as_ref())?);
+                Ok((last, reader.kept_events(after, last, agent.as_ref(), forgone)?))
+            });
+            let (last, events) = page.await?;
+            to.item(events).await?;
             after = last;
         }
         if !follow || progress.changed().await.is_err() {
